@@ -1,0 +1,3 @@
+from unmar.app.cli import app
+
+app(prog_name="unmar")

@@ -1,0 +1,95 @@
+"""`unmar degrade`: turning options into operators and applying them to a file."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from unmar import files, inputs
+from unmar.app.batch import Outcome
+from unmar.app.outputs import Outputs
+from unmar.errors import InputError
+from unmar.files.encoding import encode
+from unmar.operators import Convolution, Downsample, Jpeg, Mask, noise, psf
+
+
+@dataclass(frozen=True)
+class Recipe:
+    blur: str | None
+    psf: Path | None
+    boundary: str
+    downsample: float | None
+    drop: float | None
+    mask: Path | None
+    jpeg: int | None
+    subsampling: str
+    offset: tuple[int, int]
+    poisson: float | None
+    noise: float | None
+    bits: int | None
+    seed: int
+
+
+def degrade_file(source: Path, target: str | None, recipe: Recipe, overwrite: bool) -> Outcome:
+    picture = files.read(source)
+    outputs = Outputs([source], target, "degraded", overwrite, [recipe.psf, recipe.mask])
+    path = outputs.image(source, picture.pixels)
+    rng = np.random.default_rng(inputs.whole_number(recipe.seed, "seed", 0))
+    image, encoding = encode(picture.pixels)
+    if picture.pixels.shape[2:] > (2,):
+        image = image.expand(-1, 3, -1, -1)
+    if recipe.blur and recipe.psf:
+        raise InputError("give --blur or --psf, not both")
+    kernel = inputs.psf(_kernel(recipe.blur, rng) if recipe.blur else recipe.psf, image.shape[-2:])
+    if kernel is not None:
+        lost = np.subtract(kernel.shape, 1) * (recipe.boundary == "unknown")
+        image = Convolution(kernel, tuple(image.shape[-2:] - lost), recipe.boundary)(image)
+    if recipe.downsample is not None:
+        image = Downsample(recipe.downsample, image.shape[-2:])(image)
+    missing = _missing(recipe, image, rng)
+    if missing is not None:
+        image = Mask(~missing)(image)
+    if recipe.jpeg is not None:
+        image = Jpeg(recipe.jpeg, image.shape[-2:], recipe.subsampling, recipe.offset)(image)
+    if recipe.poisson is not None:
+        image = noise.poisson(image, recipe.poisson, rng)
+    if recipe.noise is not None:
+        image = noise.gaussian(image, recipe.noise / encoding.unit, rng)
+    if recipe.bits is not None:
+        image = noise.quantised(image, recipe.bits)
+    damaged = replace(picture, pixels=encoding.pixels(image))
+    written = outputs.write(
+        path, damaged, kernel if recipe.blur else None, missing if recipe.drop else None
+    )
+    return Outcome({**written, "seed": recipe.seed}, f"wrote {path}")
+
+
+def _kernel(spec: str, rng: np.random.Generator) -> np.ndarray:
+    makers: dict[str, Callable[..., np.ndarray]] = {
+        "shake": lambda size=64, intensity=0.5: psf.shake(int(size), intensity, rng),
+        "line": lambda length, angle=0: psf.line(length, angle),
+        "disc": lambda radius: psf.disc(radius),
+        "gaussian": lambda std: psf.gaussian(std),
+        "moffat": lambda width, beta=2.5: psf.moffat(width, beta),
+    }
+    name, _, numbers = spec.partition(":")
+    try:
+        return psf.trimmed(makers[name](*map(float, numbers.split(",") if numbers else ())))
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, OverflowError):
+        raise InputError(
+            f"cannot read --blur {spec}; write it like shake:31,0.5 or disc:4"
+        ) from None
+
+
+def _missing(recipe: Recipe, image: Tensor, rng: np.random.Generator) -> np.ndarray | None:
+    missing = inputs.mask(recipe.mask, image)
+    if recipe.drop is None:
+        return missing
+    if not 0 <= recipe.drop < 1:
+        raise InputError(f"the share to drop must be at least 0 and below 1, not {recipe.drop}")
+    dropped = rng.random(image.shape[-2:]) < recipe.drop
+    return dropped if missing is None else dropped | missing

@@ -1,0 +1,132 @@
+"""Finding out that an image was enlarged, and recovering the samples that it was made from.
+
+Interpolation leaves each row in a subspace that depends on the factor, the filter and the phase
+of the old grid. Curvature that repeats along an axis suggests a grid. The test is that the image
+lies much closer to that grid's subspace than to the one half a sample over.
+"""
+
+from dataclasses import dataclass
+from itertools import product
+from math import ceil, floor, log
+
+import numpy as np
+from scipy import ndimage
+from torch import Tensor
+
+from unmar.blind.regions import busiest
+from unmar.operators import Chain, Mask, Resize
+from unmar.operators.resize import FILTERS, sampling_weights
+from unmar.solvers import least_squares
+
+_SMALLEST, _LARGEST = 1.3, 10.0
+_REGION, _BEYOND = 128, 3
+_NOTHING = -10.0
+
+
+@dataclass(frozen=True)
+class Enlargement:
+    """For each axis, (start, step): old sample i was centred at pixel start + (i + 0.5) step."""
+
+    grid: tuple[tuple[float, float], ...]
+    filter: str
+
+    @property
+    def factor(self) -> float:
+        return float(np.mean([step for _, step in self.grid]))
+
+    def source(self, image: Tensor, known: Tensor | None = None) -> Tensor:
+        """The old samples whose centres lie in the frame."""
+        shape = image.shape[-2:]
+        counts = [
+            ceil((n - start) / step - 0.5)
+            for n, (start, step) in zip(shape, self.grid, strict=True)
+        ]
+        wider = [(_BEYOND - start / step, 1 / step) for start, step in self.grid]
+        enlarge = Resize([n + 2 * _BEYOND for n in counts], shape, self.filter, wider)
+        operator = enlarge if known is None else Chain(enlarge, Mask(known))
+        return least_squares(operator, image)[..., _BEYOND:-_BEYOND, _BEYOND:-_BEYOND]
+
+
+def find_enlargement(image: Tensor, noise: float, blocky: bool) -> tuple[Enlargement | None, float]:
+    """The likeliest enlargement and its log odds. JPEG blocks imitate one, so `blocky` asks more."""
+    if min(image.shape[-2:]) < 32:
+        return None, _NOTHING
+    grey, window = image[0].mean(0).cpu().numpy(), busiest(image, _REGION)
+    axes = _Axis(grey.T, window[::-1]), _Axis(grey, window)
+    best, log_odds = None, _NOTHING
+    for factor in _suggested_factors(axes):
+        fits = [axis.fits(factor) for axis in axes]
+        name = min(FILTERS, key=lambda name: sum(fit[name][0] for fit in fits))
+        (rows, row_grid), (columns, column_grid) = (fit[name] for fit in fits)
+        grid = row_grid, column_grid
+        shifted = [
+            axis.residual(start + step / 2, step, name)
+            for axis, (start, step) in zip(axes, grid, strict=True)
+        ]
+        contrast = min(shifted[0] / rows, shifted[1] / columns) / (3 if blocky else 1.4)
+        closeness = (2 * noise + 0.003) ** 2 / max(rows, columns)
+        odds = 15 * log(contrast) if closeness > 1 else _NOTHING
+        if odds > log_odds:
+            best, log_odds = Enlargement(grid, name), odds
+    return best, log_odds
+
+
+class _Axis:
+    """The evidence along the rows of a grey image."""
+
+    def __init__(self, grey: np.ndarray, window: tuple[slice, ...]) -> None:
+        lines = grey[:: len(grey) // 512 + 1].astype(np.float64)
+        curvature = np.sqrt(np.abs(np.diff(lines, 4, axis=1))).mean(0)
+        wobble = curvature / (ndimage.uniform_filter1d(curvature, 21) + 1e-6) - 1
+        self.size = 32 * grey.shape[1]
+        self.spectrum = np.fft.rfft(np.pad(wobble, 2), self.size)
+        self.strength = np.abs(self.spectrum) / (np.median(np.abs(self.spectrum)) + 1e-9)
+        self._lines, self._first = grey[window].astype(np.float64), window[1].start
+
+    def fits(self, factor: float) -> dict[str, tuple[float, tuple[float, float]]]:
+        """For each filter, the least residual of any grid near the factor, and that grid."""
+        grids = (
+            [(start, 2.0) for start in (0, 1, 0.5, -0.5)] if factor == 2 else self._grids(factor)
+        )
+        return {name: min((self.residual(*grid, name), grid) for grid in grids) for name in FILTERS}
+
+    def residual(self, start: float, step: float, filter: str) -> float:
+        """The variance for each degree of freedom that interpolation from this grid cannot explain."""
+        size = self._lines.shape[1]
+        count, phase = ceil(size / step) + 2 * _BEYOND + 1, (self._first - start) / step % 1
+        rows, columns, weights = sampling_weights(count, size, _BEYOND + phase, 1 / step, filter)
+        basis = np.zeros((size, count))
+        basis[rows, columns] = weights
+        normal = basis.T @ basis + 1e-9 * np.eye(count)
+        left = self._lines - self._lines @ basis @ np.linalg.solve(normal, basis.T)
+        return float(np.mean(left**2) / (1 - 1 / step)) + 1e-8
+
+    def _grids(self, factor: float) -> list[tuple[float, float]]:
+        """The peak gives the period, and its phase the samples' centres or the points between."""
+        aliased = factor < 2
+        middle = self.size * (1 - 1 / factor if aliased else 1 / factor)
+        low = floor(middle - 24)
+        peak = low + int(self.strength[low : low + 49].argmax())
+        step = 1 / (1 - peak / self.size) if aliased else self.size / peak
+        turn = float(np.angle(self.spectrum[peak])) / (2 * np.pi)
+        centre = 0.5 + (turn if aliased else -turn) * step
+        # The first sample whose centre is inside the frame comes first.
+        return [((centre + half * step) % step - step / 2, step) for half in (0, 0.5)]
+
+
+def _suggested_factors(axes: tuple[_Axis, _Axis]) -> list[float]:
+    """Factors whose period shows on both axes, and 2, which can leave no period at all."""
+    frequencies = np.linspace(1 / _LARGEST, 0.49, max(axis.size for axis in axes) // 8)
+    strength = np.min(
+        [
+            ndimage.maximum_filter1d(a.strength, 25)[(frequencies * a.size).astype(int)]
+            for a in axes
+        ],
+        0,
+    )
+    peak = float(frequencies[strength.argmax()])
+    factors = []
+    if strength.max() > 4:
+        # The strongest peak may be the period itself, its second harmonic, or an alias of either.
+        factors = [order / base for order, base in product((1, 2), (peak, 1 - peak))]
+    return [2, *(factor for factor in factors if _SMALLEST <= factor <= _LARGEST)]

@@ -1,0 +1,160 @@
+"""Finding the tables and block grid of an earlier JPEG compression from the pixels alone.
+
+On the right grid, each DCT coefficient sits near a multiple of its quantisation step. The
+evidence is the log likelihood ratio of that against coefficients spread evenly between multiples.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unmar.blind.regions import busiest
+from unmar.operators import Jpeg
+from unmar.operators.jpeg import SUBSAMPLINGS, block_dct, block_idct, luma, quality_tables
+
+WORST_HARMLESS_QUALITY = 86
+_REGION, _BINS = 256, 1024
+_LOW_FREQUENCIES = [0, 1, 2, 8, 9, 10, 16, 17]
+# How far later noise, rounding or a second compression may have moved a coefficient.
+_SPREADS = (0.6, 2.0, 5.5)
+# The log of the number of grids, qualities and spreads tried, and a margin for dependent blocks.
+_SEARCH_COST = 25.0
+
+
+@dataclass(frozen=True)
+class Compression:
+    """One JPEG compression: its tables (2, 8, 8), chroma subsampling and grid offset."""
+
+    tables: np.ndarray
+    subsampling: str = "4:2:0"
+    offset: tuple[int, int] = (0, 0)
+
+    @property
+    def quality(self) -> int:
+        """The libjpeg quality whose luma table is nearest, judged mostly by low frequencies."""
+        weight = 1 / (1 + np.add.outer(range(8), range(8))) ** 2
+        distances = (weight * np.log(_all_tables()[:, 0] / self.tables[0]) ** 2).sum((1, 2))
+        return int(distances.argmin()) + 1
+
+    def operator(self, shape: tuple[int, ...]) -> Jpeg:
+        return Jpeg(self.tables, shape, self.subsampling, self.offset)
+
+
+def find_compression(
+    image: Tensor, stored: Compression | None = None
+) -> tuple[Compression | None, float]:
+    """The heaviest compression that the image shows, and the log odds that it counts as damage.
+
+    `stored` is the file's own compression, which is certain but may hide an earlier, heavier one.
+    """
+    region = image[(..., *busiest(image, _REGION))].cpu()
+    ceiling = (
+        WORST_HARMLESS_QUALITY
+        if stored is None
+        else min(stored.quality - 8, WORST_HARMLESS_QUALITY)
+    )
+    log_odds = -_SEARCH_COST
+    if min(region.shape[-2:]) >= 16 and ceiling > 1:
+        offset, log_odds = _find_grid(region, ceiling)
+        if log_odds > 0:
+            found = _find_tables(region, offset)
+            if found.quality < ceiling:
+                return found, log_odds
+            log_odds = -_SEARCH_COST
+    if stored is not None and stored.quality < WORST_HARMLESS_QUALITY:
+        return stored, np.inf
+    return stored, log_odds
+
+
+def _find_grid(region: Tensor, ceiling: int) -> tuple[tuple[int, int], float]:
+    plane = 255 * luma(region)[0, 0] - 128
+    offsets = list(product(range(8), repeat=2))
+    counts = torch.stack([_counts(plane[-r % 8 :, -c % 8 :], _LOW_FREQUENCIES) for r, c in offsets])
+    steps = torch.from_numpy(_all_tables()[: ceiling - 1, 0].reshape(-1, 64)[:, _LOW_FREQUENCIES])
+    totals = _evidence(counts)[..., torch.arange(steps.shape[1]), steps].sum(-1).amax((0, 2))
+    return offsets[int(totals.argmax())], float(totals.max()) - _SEARCH_COST
+
+
+def _find_tables(region: Tensor, offset: tuple[int, int]) -> Compression:
+    standard = torch.from_numpy(_all_tables().reshape(-1, 2, 64))
+    every = list(range(64))
+    aligned = region[..., -offset[0] % 8 :, -offset[1] % 8 :]
+    plane = 255 * luma(aligned)[0, 0] - 128
+    totals = _evidence(_counts(plane, every))[:, torch.arange(64), standard[:, 0]].sum(-1)
+    spread, quality = divmod(int(totals.argmax()), len(standard))
+    tables = standard[quality].clone()
+    # Clipping shrinks coefficients, which would pass for a smaller step.
+    unclipped = plane.where(((aligned > 0) & (aligned < 1)).all(1)[0], torch.nan)
+    tables[0] = _corrected(tables[0], _evidence(_counts(unclipped, every))[spread])
+    if region.shape[1] == 1:
+        return Compression(tables.reshape(2, 8, 8).numpy(), "4:4:4", offset)
+
+    layouts = [
+        (name, (offset[0] + 8 * row, offset[1] + 8 * column))
+        for name in ("4:2:0", "4:2:2", "4:4:0", "4:4:4")
+        for row, column in product(*map(range, SUBSAMPLINGS[name]))
+    ]
+    steps = tables[1].reshape(8, 8)
+
+    def chroma(layout: tuple[str, tuple[int, int]]) -> tuple[float, list[Tensor]]:
+        """How much rounding the chroma to its steps changes the image, and the chroma planes."""
+        jpeg = Jpeg(50, region.shape[-2:], *layout)
+        brightness, *colours = jpeg.stored_planes(region)
+        rounded = [block_idct((block_dct(plane) / steps).round() * steps) for plane in colours]
+        return float((jpeg.image([brightness, *rounded]) - region).abs().mean()), colours
+
+    layout = min(layouts, key=lambda layout: chroma(layout)[0])
+    if (tables[0] != standard[quality, 0]).sum() > 2:
+        counts = torch.stack([_counts(plane[0, 0], every) for plane in chroma(layout)[1]])
+        tables[1] = _corrected(tables[1], _evidence(counts.sum(0))[max(spread, 1)])
+    return Compression(tables.reshape(2, 8, 8).numpy(), *layout)
+
+
+def _corrected(steps: Tensor, evidence: Tensor) -> Tensor:
+    """Cameras and editors have their own tables: replace each step that the data contradict."""
+    best, better = evidence.max(1)
+    own = evidence[torch.arange(64), steps]
+    return torch.where(best > 1.5 * own + 20, torch.where(best > 15, better, 1), steps)
+
+
+def _counts(plane: Tensor, frequencies: list[int]) -> Tensor:
+    """(frequency, bin): a histogram of the size of each coefficient over the distinct blocks.
+
+    Blocks that hold NaN are left out.
+    """
+    height, width = (n - n % 8 for n in plane.shape)
+    blocks = block_dct(plane[:height, :width]).reshape(-1, 64)
+    blocks = blocks[blocks[:, 0].isfinite()]
+    # A flat background or a repeated glyph is one piece of evidence, however often it appears.
+    fingerprints = (blocks @ torch.linspace(1, 2, 64)).numpy().round(2)
+    distinct = blocks[np.unique(fingerprints, return_index=True)[1]]
+    bins = distinct[:, frequencies].abs().round().long().clamp_max(_BINS - 1)
+    bins += _BINS * torch.arange(len(frequencies))
+    return bins.flatten().bincount(minlength=_BINS * len(frequencies)).reshape(-1, _BINS).float()
+
+
+def _evidence(counts: Tensor) -> Tensor:
+    """(spread, ..., frequency, step) from counts (..., frequency, bin)."""
+    evidence = torch.stack([counts @ ratios for ratios in _log_ratios()])
+    # Any flat block of whole numbers has a mean coefficient that 8 divides.
+    evidence[..., 0, [2, 4, 8]] *= 0.01
+    return evidence
+
+
+@cache
+def _log_ratios() -> Tensor:
+    """(spread, bin, step). Coefficients near zero are common with or without JPEG, so score 0."""
+    size, step = torch.arange(float(_BINS))[:, None], torch.arange(256.0).clamp_min(1)
+    distance = size - step * (size / step).round()
+    spread = torch.tensor(_SPREADS)[:, None, None]
+    density = step * torch.exp(-0.5 * (distance / spread).square().clamp_max(50)) / (2.507 * spread)
+    return (0.92 * density + 0.08).log() * (size > step / 2) * (step > 3 * spread)
+
+
+@cache
+def _all_tables() -> np.ndarray:
+    return np.stack([quality_tables(quality) for quality in range(1, 101)])

@@ -1,0 +1,71 @@
+"""Fitting a blur kernel to sharp edges, and moving it between grids."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from unmar.operators.fourier import fast_shape, filtered
+
+
+def fit_kernel(
+    kernel: Tensor, edges: Tensor, misfit: Tensor, iterations: int = 24
+) -> tuple[Tensor, Tensor]:
+    """Minimise |misfit - (new - kernel) * edges|^2 over kernels that are >= 0 and sum to 1.
+
+    `kernel` is (batch, 1, size, size); `edges` and `misfit` are (batch, channels, ...) on one
+    circular grid. The normal equations are Toeplitz, so each step of accelerated projected
+    gradients needs only FFTs of twice the kernel's size. Returns the new kernel and the last
+    gradient step, which shows how firmly the zero taps are held at zero.
+    """
+    size, shape = kernel.shape[-1], edges.shape[-2:]
+    spectrum = torch.fft.rfft2(edges)
+    products = spectrum.conj() * torch.stack([spectrum, torch.fft.rfft2(misfit)])
+    auto, cross = torch.fft.irfft2(products.sum(2, keepdim=True), shape)
+    grid = fast_shape([2 * size - 1] * 2)
+    lags = torch.arange(grid[0], device=kernel.device)
+    lags = torch.where(lags < size, lags, lags - grid[0])
+    normal = torch.fft.rfft2(_at_lags(auto, lags)).real
+    rate = 1 / (normal.amax((-2, -1), keepdim=True) + 1e-6)
+    normal, pull = rate * normal, rate * _at_lags(cross, lags[:size] - size // 2)
+
+    current = ahead = kernel
+    threshold, step = torch.zeros_like(rate), pull
+    for iteration in range(iterations):
+        step = pull - filtered(ahead - kernel, normal, grid)[..., :size, :size]
+        moved = ahead + step
+        # One Newton step for the simplex's threshold is enough, as it changes slowly.
+        above = moved > threshold
+        threshold = (_total(moved * above) - 1) / _total(above).clamp_min(1)
+        previous, current = current, (moved - threshold).relu()
+        ahead = torch.lerp(previous, current, 1 + iteration / (iteration + 3))
+    return current, step - threshold
+
+
+def unit_sum(kernel: Tensor) -> Tensor:
+    return kernel / _total(kernel).clamp_min(1e-12)
+
+
+def centroid(kernel: Tensor) -> Tensor:
+    """(batch, 2): the row and column of the centre of mass, from the middle tap."""
+    taps = torch.arange(kernel.shape[-1], device=kernel.device) - kernel.shape[-1] // 2
+    return torch.stack([(kernel.sum(axis) * taps).sum((1, 2)) for axis in (3, 2)], dim=1)
+
+
+def resampled(
+    x: Tensor, shape: tuple[int, ...], zoom: Tensor | float, centre: Tensor, outside: str
+) -> Tensor:
+    """x magnified by `zoom` about the point `centre`, (batch, 2) pixels from its middle."""
+    old, new = centre.new_tensor(x.shape[-2:]), centre.new_tensor(shape)
+    scale = torch.diag((new / (zoom * old)).flip(0)).expand(len(x), 2, 2)
+    affine = torch.cat([scale, (2 * centre / old).flip(1)[..., None]], dim=2)
+    points = F.affine_grid(affine, [len(x), 1, *shape], align_corners=False)
+    return F.grid_sample(x, points, "bicubic", outside, align_corners=False)
+
+
+def _at_lags(correlation: Tensor, lags: Tensor) -> Tensor:
+    height, width = correlation.shape[-2:]
+    return correlation.index_select(-2, lags % height).index_select(-1, lags % width)
+
+
+def _total(kernel: Tensor) -> Tensor:
+    return kernel.sum((-2, -1), keepdim=True)

@@ -1,0 +1,117 @@
+"""One learned round of blind deconvolution."""
+
+from dataclasses import dataclass, replace
+from math import log
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from unmar.blind.kernel_fit import fit_kernel, unit_sum
+from unmar.networks.unet import UNet, high_pass
+from unmar.operators.fourier import fast_shape, filtered, transfer_function
+from unmar.solvers.proximal import complete
+
+_EMBEDDING = 32
+
+
+@dataclass(frozen=True)
+class Guess:
+    """The state of blind deconvolution at one scale. Images are grey, with mean 0 and sd 1/4."""
+
+    blurred: Tensor  # (batch, 1, height, width)
+    noise: Tensor  # (batch, 1, 1, 1)
+    sharp: Tensor  # like `blurred`
+    kernel: Tensor  # (batch, 1, size, size), of odd size
+    scale: float
+    rounds: int = 0
+
+
+class KernelNetwork(nn.Module):
+    """Deconvolve, predict sharp edges and which to trust, fit the kernel to them, and tidy it.
+
+    The fit is differentiable, so the edges are trained for the kernel that they lead to. That is
+    what keeps the kernel from shrinking to a dot, as it does with a plain denoiser.
+    """
+
+    def __init__(self, widths: tuple[int, ...] = (24, 40, 64), blocks: int = 1) -> None:
+        super().__init__()
+        self.embed = nn.Sequential(
+            nn.Linear(6, _EMBEDDING), nn.SiLU(), nn.Linear(_EMBEDDING, _EMBEDDING), nn.SiLU()
+        )
+        self.edges = UNet(5, 5, widths, blocks, _EMBEDDING)
+        self.tidy = UNet(4, 3, (16, 24), 1, _EMBEDDING)
+
+    def forward(self, guess: Guess) -> Guess:
+        height, width = guess.blurred.shape[-2:]
+        grid = fast_shape([n + guess.kernel.shape[-1] + 1 for n in (height, width)])
+        frame, margins = (
+            (..., slice(height), slice(width)),
+            (0, grid[1] - width, 0, grid[0] - height),
+        )
+        seen = F.pad(guess.blurred.new_ones(height, width), margins)
+        transfer = transfer_function(guess.kernel, grid)
+        blurred, scene, plain = _deconvolve(guess, transfer, seen)
+
+        embedding, base = self.embed(_context(guess)), scene[frame]
+        views = plain[frame] - base, guess.sharp - base, (guess.blurred - base) / 2, high_pass(base)
+        inputs = torch.cat([4 * base, *(16 * view for view in views)], dim=1)
+        change, extra, gates = self.edges(inputs, embedding).split([1, 2, 2], dim=1)
+        scene = scene + F.pad(0.05 * change, margins)
+        trusted, ignored = (F.pad(gate.sigmoid(), margins) for gate in gates.split(1, dim=1))
+
+        gradients = _gradients(scene)
+        edges = trusted * (gradients + F.pad(0.05 * extra, margins))
+        model = edges + (1 - trusted) * (1 - ignored) * gradients
+        misfit = seen * (_gradients(blurred) - filtered(model, transfer, grid))
+        fitted, step = fit_kernel(guess.kernel, edges, misfit)
+        kernel = self._tidied(fitted, guess.kernel, step, embedding)
+        return replace(guess, sharp=scene[frame], kernel=kernel, rounds=guess.rounds + 1)
+
+    def _tidied(self, fitted: Tensor, previous: Tensor, step: Tensor, embedding: Tensor) -> Tensor:
+        peak = fitted.detach().amax((-2, -1), keepdim=True) + 1e-9
+        views = 2 * fitted, 30 * fitted, 10 * previous, 100 * step
+        inputs = torch.asinh(torch.cat(views, dim=1) / peak)
+        gain, offset, pace = self.tidy(inputs, embedding).split(1, dim=1)
+        kernel = torch.lerp(previous, fitted, 2 * pace.sigmoid())
+        kernel = (kernel * torch.exp(torch.tanh(0.3 * gain)) + 0.02 * peak * offset).relu()
+        return unit_sum(kernel + 1e-6 * fitted + 1e-9 * previous)
+
+
+@torch.no_grad()
+def _deconvolve(guess: Guess, transfer: Tensor, seen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """On the grid: the data completed, and deconvolved towards the last sharp image and towards 0."""
+    grid = tuple(seen.shape)
+    impulse = torch.zeros_like(seen)[None]
+    impulse[0, 0, 0] = 1
+    roughness = torch.fft.rfft2(_gradients(impulse)).abs().square().sum(0)
+    weight, power = roughness * (guess.noise**2 + 0.005**2) / 0.06**2, transfer.abs().square()
+    scene = _wrapped(guess.sharp, grid)
+    predicted = filtered(scene, transfer, grid)
+    inverse = 1 / (power + 3 * weight)
+    misfit = complete(
+        _wrapped(guess.blurred, grid) - predicted, 1 - seen, 3 * weight * inverse, 0, 8
+    )
+    blurred = predicted + misfit
+    scene = scene + filtered(misfit, transfer.conj() * inverse, grid)
+    return blurred, scene, filtered(blurred, transfer.conj() / (power + weight), grid)
+
+
+def _wrapped(x: Tensor, grid: tuple[int, ...]) -> Tensor:
+    """x extended to a circular grid by a ramp from each edge to the opposite one."""
+    for size in reversed(grid):
+        ramp = torch.linspace(0, 1, size - x.shape[-1], device=x.device)
+        x = torch.cat([x, torch.lerp(x[..., -1:], x[..., :1], ramp)], dim=-1).mT
+    return x.contiguous()
+
+
+def _gradients(x: Tensor) -> Tensor:
+    return torch.cat([x - x.roll(1, axis) for axis in (-2, -1)], dim=-3)
+
+
+def _context(guess: Guess) -> Tensor:
+    spread = -guess.kernel.square().sum((1, 2, 3)).log() / 2 - 1
+    noise = (guess.noise.flatten().clamp(0.001, 0.2) / 0.01).log()
+    area = min(log(guess.blurred[0].numel() / 100**2), 2) / 2
+    shared = noise.new_tensor([area, log(guess.scale), guess.scale == 1, guess.rounds == 0])
+    return torch.cat([spread[:, None], noise[:, None], shared.expand(len(noise), -1)], dim=1)

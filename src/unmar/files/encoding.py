@@ -1,0 +1,77 @@
+"""Between the user's pixels, in any type and range, and the float tensors that the methods use."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unmar.errors import InputError
+from unmar.files.reading import check_size
+from unmar.operators import Resize
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How pixels map to a tensor (1, 1 or 3, height, width) on [0, 1], and back.
+
+    Stored values are black + span * tensor. Alpha is set aside, and RGB that is really grey
+    becomes one channel.
+    """
+
+    dtype: np.dtype
+    black: float
+    span: float
+    channels: tuple[int, ...]
+    alpha: np.ndarray | None
+
+    @property
+    def unit(self) -> float:
+        """A tensor's 1 in the units of noise levels: the type's range for integers, else 1."""
+        if self.dtype.kind == "f":
+            return self.span
+        return self.span / (np.iinfo(self.dtype).max - float(np.iinfo(self.dtype).min))
+
+    def pixels(self, image: Tensor) -> np.ndarray:
+        """The tensor in the original type, range and channels. It may have another size."""
+        colours = 3 if self.channels > (2,) else 1
+        values = image[0].expand(colours, -1, -1).permute(1, 2, 0).cpu().numpy()
+        values = values.astype(np.result_type(self.dtype, np.float32)) * self.span + self.black
+        if self.alpha is not None:
+            alpha = Resize(self.alpha.shape, values.shape[:2], "bilinear")(self.alpha)
+            values = np.dstack([values, alpha])
+        if self.dtype.kind != "f":
+            values = values.round().clip(np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
+        return values.astype(self.dtype).reshape(*values.shape[:2], *self.channels)
+
+
+def encode(pixels: np.ndarray) -> tuple[Tensor, Encoding]:
+    """For pixels (height, width) or (height, width, channels): grey or RGB, then perhaps alpha."""
+    pixels = 255 * pixels.astype(np.uint8) if pixels.dtype == bool else pixels
+    if pixels.dtype.kind not in "uif":
+        raise InputError(f"pixels must be real numbers, not {pixels.dtype}")
+    if pixels.ndim not in (2, 3) or pixels.shape[2:] > (4,) or not pixels.size:
+        raise InputError(f"expected (height, width) or (height, width, 1 to 4), got {pixels.shape}")
+    check_size(*pixels.shape[:2])
+    if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
+        raise InputError("the image holds NaN or infinite values")
+    planes = np.moveaxis(np.atleast_3d(pixels), 2, 0)
+    alpha = None if len(planes) % 2 else planes[-1]
+    colours = planes[:3] if len(planes) > 2 and (planes[1:3] != planes[0]).any() else planes[:1]
+    black, span = _levels(colours)
+    values = (colours.astype(np.result_type(colours.dtype, np.float32), order="C") - black) / span
+    encoding = Encoding(pixels.dtype.newbyteorder("="), black, span, pixels.shape[2:], alpha)
+    return torch.from_numpy(values).float()[None], encoding
+
+
+def _levels(values: np.ndarray) -> tuple[float, float]:
+    """The stored value of black, and the distance to white."""
+    low, high = float(values.min()), float(values.max())
+    if values.dtype.kind == "u":
+        # Sensors put 10 to 14 bits into 16.
+        return 0, 2.0 ** max(int(high).bit_length(), 8) - 1
+    for white in 1, 255:
+        # Noise may overshoot either end of a usual range.
+        if -0.5 * white <= low and 0.1 * white < high <= 1.5 * white and high - low > 0.05 * white:
+            return 0, white
+    return low, high - low or 1

@@ -1,0 +1,150 @@
+"""Checking what the user passes to `restore` and `identify`, before any work is done."""
+
+from collections.abc import Iterable
+from math import inf
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from unmar import files
+from unmar.blind import KINDS
+from unmar.errors import InputError
+from unmar.operators.psf import normalised
+
+Source = str | Path | np.ndarray | Image.Image | Tensor | files.Picture
+
+
+def picture(source: Source) -> files.Picture:
+    """A tensor has its channels first, as (height, width), (channels, ...) or (1, channels, ...)."""
+    if isinstance(source, files.Picture):
+        return source
+    if isinstance(source, str | Path):
+        return files.read(source)
+    if isinstance(source, Image.Image):
+        return files.from_pillow(source)
+    if not isinstance(source, Tensor):
+        return files.Picture(np.asarray(source))
+    tensor = source.detach().cpu()
+    tensor = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
+    tensor = tensor[0] if tensor.ndim == 4 and len(tensor) == 1 else tensor
+    if tensor.ndim != 2 and (tensor.ndim != 3 or len(tensor) > 4):
+        raise InputError(f"expected a tensor (1 to 4, height, width), got {tuple(source.shape)}")
+    return files.Picture((tensor.movedim(0, -1) if tensor.ndim == 3 else tensor).numpy())
+
+
+def like(source: Source, pixels: np.ndarray) -> np.ndarray | Tensor:
+    """Undo `picture` for a tensor. Anything else stays a NumPy array."""
+    if not isinstance(source, Tensor):
+        return pixels
+    tensor = torch.from_numpy(pixels).to(
+        source.device, source.dtype if source.dtype != torch.bool else None
+    )
+    return (
+        tensor
+        if source.ndim == 2
+        else tensor.movedim(-1, 0)[(None,) * (source.ndim - 3)].contiguous()
+    )
+
+
+def kinds(damage: str | Iterable[str] | None) -> frozenset[str] | None:
+    if damage is None:
+        return None
+    names = damage.lower().split("+") if isinstance(damage, str) else list(damage)
+    if names == ["none"]:
+        return frozenset()
+    for name in names:
+        if name not in KINDS:
+            raise InputError(
+                f"unknown damage {name!r}; use none, or {', '.join(KINDS)} joined by +"
+            )
+    return frozenset(names)
+
+
+def psf(source: Source | None, shape: tuple[int, ...] | None = None) -> np.ndarray | None:
+    """A kernel that sums to one and, given an image's shape, is no larger."""
+    if source is None:
+        return None
+    kernel = normalised(_plane(source, "PSF"))
+    if shape and any(k > n for k, n in zip(kernel.shape, shape, strict=True)):
+        raise InputError(
+            f"the PSF ({_size(kernel.shape)}) is larger than the image ({_size(shape)})"
+        )
+    return kernel
+
+
+def mask(source: Source | None, image: Tensor | None = None) -> np.ndarray | None:
+    """True where pixels are missing, which the mask marks in white. None if it marks nothing."""
+    if source is None:
+        return None
+    values = _plane(source, "mask")
+    if not np.isfinite(values).all():
+        raise InputError("the mask holds NaN or infinite values")
+    missing = values > values.max() / 2
+    if missing.all():
+        raise InputError("the mask marks every pixel as missing")
+    if image is not None:
+        if missing.shape != image.shape[-2:]:
+            raise InputError(
+                f"the mask is {_size(missing.shape)} but the image is {_size(image.shape[-2:])}"
+            )
+        missing = ~missing if _marks_the_picture(missing, image) else missing
+    return missing if missing.any() else None
+
+
+def noise(level: float | None, unit: float = 1) -> float | None:
+    if level is not None and not 0 <= level < inf:
+        raise InputError(f"the noise level must be zero or more, not {level}")
+    return None if level is None else level / unit
+
+
+def whole_number(value: int, name: str, least: int) -> int:
+    if not (value >= least and float(value).is_integer()):
+        raise InputError(f"the {name} must be a whole number of at least {least}, not {value}")
+    return int(value)
+
+
+def device(name: str) -> torch.device:
+    if name not in ("auto", "cpu", "cuda"):
+        raise InputError(f"unknown device {name!r}; use auto, cpu or cuda")
+    present = name != "cpu" and torch.cuda.is_available()
+    if name == "cuda" and not present:
+        raise InputError("no CUDA device is available")
+    return torch.device("cuda" if present else "cpu")
+
+
+def _plane(source: Source, name: str) -> np.ndarray:
+    """One grey plane. Where there is alpha, it is what shows against black."""
+    try:
+        pixels = picture(source).pixels
+    except InputError as error:
+        raise InputError(
+            f"the {name} {source if isinstance(source, str | Path) else 'array'}: {error}"
+        ) from None
+    if (
+        pixels.ndim not in (2, 3)
+        or pixels.shape[2:] > (4,)
+        or not pixels.size
+        or pixels.dtype.kind not in "buif"
+    ):
+        raise InputError(
+            f"the {name} must be a 2-D array of numbers, not {pixels.dtype} {pixels.shape}"
+        )
+    values = np.atleast_3d(pixels).astype(np.float64)
+    channels = values.shape[2]
+    return values.mean(2) if channels % 2 else values[..., :-1].mean(2) * values[..., -1]
+
+
+def _marks_the_picture(marked: np.ndarray, image: Tensor) -> bool:
+    """Whether the mask is white where pixels are known: read as told, it would leave a blank."""
+    pixels, chosen = image[0].cpu(), torch.from_numpy(marked)
+    if min(chosen.sum(), (~chosen).sum()) < 16:
+        return False
+    inside, outside = (float(pixels[:, part].std(1).max()) for part in (chosen, ~chosen))
+    return outside < min(0.03, 0.25 * inside)
+
+
+def _size(shape: tuple[int, ...]) -> str:
+    return f"{shape[1]} x {shape[0]} px"

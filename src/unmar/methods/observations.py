@@ -1,0 +1,98 @@
+"""What a measurement says about the clean image, in the form that reverse diffusion needs."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unmar.operators import Jpeg, Operator
+from unmar.operators.jpeg import block_dct, block_idct
+from unmar.solvers import proximal
+
+# The denoiser's error is smaller than its sigma and not white, so the data count for more.
+_PRIOR_WEIGHT = 0.3
+
+
+class Observation(Protocol):
+    @property
+    def kinds(self) -> frozenset[str]: ...
+
+    @property
+    def noise(self) -> float: ...
+
+    @property
+    def origin(self) -> tuple[int, ...]:
+        """How many rows and columns of the first JPEG blocks lie outside the image."""
+
+    def start(self) -> Tensor:
+        """A first estimate, (batch, channels, height, width)."""
+
+    def sigmas(self) -> list[float]:
+        """The falling noise levels of the reverse diffusion."""
+
+    def data_step(self, x: Tensor, sigma: float) -> Tensor:
+        """The image that best fits both the measurement and an estimate x whose error is sigma."""
+
+
+@dataclass(frozen=True)
+class Linear:
+    """y = operator(x) + white Gaussian noise."""
+
+    operator: Operator
+    y: Tensor
+    noise: float
+    kinds: frozenset[str]
+    origin = (0, 0)
+
+    def start(self) -> Tensor:
+        return self.operator.guess(self.y)
+
+    def sigmas(self) -> list[float]:
+        first, last = max(0.12, 2 * self.noise), max(0.02, 1.2 * self.noise)
+        return np.geomspace(first, last, 6 if "blur" in self.kinds else 4).tolist()
+
+    def data_step(self, x: Tensor, sigma: float) -> Tensor:
+        return proximal(self.operator, self.y, x, _PRIOR_WEIGHT * (self.noise / sigma) ** 2)
+
+
+class Quantised:
+    """y = JPEG(x), perhaps with later noise: each DCT coefficient of x lies in a known interval."""
+
+    kinds = frozenset({"jpeg"})
+
+    def __init__(self, jpeg: Jpeg, y: Tensor) -> None:
+        self._jpeg, self._steps = jpeg, jpeg.steps.to(y)
+        self.noise, self.origin = jpeg.typical_error, jpeg.offset
+        # Clipping to [0, 1] moved some coefficients; the decoded image shows what was cut off.
+        unclipped = y
+        for _ in range(4):
+            self._centres = self._nearest_levels(unclipped)
+            self._decoded = jpeg.image([block_idct(centres) for centres in self._centres])
+            cut_off = ((y <= 0) & (self._decoded < 0)) | ((y >= 1) & (self._decoded > 1))
+            if not cut_off.any():
+                break
+            unclipped = torch.where(cut_off, self._decoded, y)
+
+    def start(self) -> Tensor:
+        return self._decoded.clamp(0, 1)
+
+    def sigmas(self) -> list[float]:
+        return [self.noise, 0.6 * self.noise]
+
+    def data_step(self, x: Tensor, sigma: float) -> Tensor:
+        """Pull coefficients to their intervals' centres, and into the intervals even at sigma 0."""
+        changes = []
+        for plane, centres, steps in zip(
+            self._jpeg.planes(x), self._centres, self._steps, strict=False
+        ):
+            offset = block_dct(plane) - centres
+            kept = offset / (1 + 12 * (255 * sigma / steps) ** 2)
+            changes.append(block_idct(kept.clamp(-steps / 2, steps / 2) - offset))
+        changes[0] = changes[0] - 128
+        return x + self._jpeg.image(changes, smooth=False)
+
+    def _nearest_levels(self, y: Tensor) -> list[Tensor]:
+        planes = self._jpeg.stored_planes(y)
+        return [(block_dct(p) / s).round() * s for p, s in zip(planes, self._steps, strict=False)]

@@ -1,0 +1,1 @@
+"""What the trained networks share: their U-Net and their file format."""

@@ -1,0 +1,44 @@
+"""Trained networks on disk: safetensors files that say what they hold."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import nn
+
+from unmar.errors import InputError
+
+FORMAT_VERSION = 1
+SHIPPED = Path(__file__).parent / "trained"
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def save(network: nn.Module, path: Path, **arguments: Any) -> None:
+    """Write the weights in half precision, with the arguments that rebuild the network."""
+    tensors = {name: t.half().contiguous().cpu() for name, t in network.state_dict().items()}
+    about = {"version": FORMAT_VERSION, "network": type(network).__name__, "arguments": arguments}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    save_file(tensors, path, {"unmar": json.dumps(about)})
+
+
+def load(build: Callable[..., Module], path: Path) -> Module:
+    """Rebuild a saved network, ready for inference."""
+    try:
+        with safe_open(path, "pt") as file:
+            about = json.loads((file.metadata() or {}).get("unmar", "{}"))
+            tensors = {name: file.get_tensor(name).float() for name in file.keys()}  # noqa: SIM118
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"cannot read the weights in {path}: {error}") from None
+    if about.get("network") != build.__name__:
+        raise InputError(f"{path} does not hold an unmar {build.__name__}")
+    if about["version"] > FORMAT_VERSION:
+        raise InputError(f"{path} was written by a newer unmar; upgrade to read it")
+    with torch.random.fork_rng(devices=[]):
+        network = build(**about["arguments"])
+    network.load_state_dict(tensors)
+    return network.requires_grad_(False).eval()

@@ -1,0 +1,104 @@
+"""What every operator shares: shapes, NumPy and tensor input, and chaining."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unmar.errors import InputError
+
+Array = TypeVar("Array", np.ndarray, Tensor)
+Shape = tuple[int, ...]
+
+
+def as_tensor(values: np.ndarray | Tensor) -> Tensor:
+    """A float32 or float64 tensor. Single precision or less gives float32, integers float64."""
+    if not isinstance(values, Tensor):
+        array = np.asarray(values)
+        values = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), "CW"))
+    if values.is_complex():
+        raise InputError("complex values are not supported")
+    if values.dtype in (torch.float32, torch.float64):
+        return values
+    return values.float() if values.is_floating_point() else values.double()
+
+
+def keeping_type(function: Callable[[Tensor], Tensor], values: Array) -> Array:
+    """Apply a function of tensors: NumPy in gives NumPy out, and a float type is kept."""
+    result = function(as_tensor(values))
+    if isinstance(values, Tensor):
+        return result.to(values.dtype) if values.is_floating_point() else result
+    dtype = np.asarray(values).dtype
+    array = result.detach().numpy()
+    return array.astype(dtype, copy=False) if dtype.kind == "f" else array
+
+
+class Operator(ABC):
+    """A map from arrays (..., *input_shape) to (..., *output_shape); leading axes are a batch."""
+
+    def __init__(self, input_shape: Sequence[int], output_shape: Sequence[int]) -> None:
+        self.input_shape: Shape = tuple(map(int, input_shape))
+        self.output_shape: Shape = tuple(map(int, output_shape))
+        if not self.input_shape or min(*self.input_shape, *self.output_shape) < 1:
+            raise InputError(f"a shape needs positive sizes, not {self.input_shape}")
+
+    def __call__(self, x: Array) -> Array:
+        _check_shape(x, self.input_shape)
+        return keeping_type(self._forward, x)
+
+    def adjoint(self, y: Array) -> Array:
+        """The transpose: <A x, y> = <x, A.adjoint(y)>. Only linear operators have one."""
+        _check_shape(y, self.output_shape)
+        return keeping_type(self._adjoint, y)
+
+    def guess(self, y: Tensor) -> Tensor:
+        """A cheap, plausible input for the output y, from which a solver can start."""
+        weight = self._adjoint(y.new_ones(self.output_shape))
+        return self._adjoint(y) / weight.clamp_min(1e-3 * float(weight.max()))
+
+    @abstractmethod
+    def _forward(self, x: Tensor) -> Tensor: ...
+
+    def _adjoint(self, y: Tensor) -> Tensor:
+        raise TypeError(f"{type(self).__name__} is not linear, so it has no adjoint")
+
+
+class Chain(Operator):
+    """Operators applied in the order given: Chain(blur, shrink)(x) = shrink(blur(x))."""
+
+    def __init__(self, *parts: Operator) -> None:
+        if not parts:
+            raise InputError("a chain needs at least one operator")
+        for first, second in pairwise(parts):
+            if first.output_shape != second.input_shape:
+                raise InputError(
+                    f"{type(first).__name__} gives shape {first.output_shape}, "
+                    f"but {type(second).__name__} takes {second.input_shape}"
+                )
+        super().__init__(parts[0].input_shape, parts[-1].output_shape)
+        self.parts = parts
+
+    def guess(self, y: Tensor) -> Tensor:
+        for part in reversed(self.parts):
+            y = part.guess(y)
+        return y
+
+    def _forward(self, x: Tensor) -> Tensor:
+        for part in self.parts:
+            x = part(x)
+        return x
+
+    def _adjoint(self, y: Tensor) -> Tensor:
+        for part in reversed(self.parts):
+            y = part.adjoint(y)
+        return y
+
+
+def _check_shape(values: np.ndarray | Tensor, shape: Shape) -> None:
+    found = tuple(np.shape(values))
+    if found[-len(shape) :] != shape:
+        raise InputError(f"expected an array whose shape ends in {shape}, got {found}")

@@ -1,0 +1,60 @@
+"""Continuing a signal beyond its ends, and folding the continuation back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unmar.operators.base import Operator
+
+PAD_MODES: dict[str, Any] = {
+    "zero": "constant",
+    "periodic": "wrap",
+    "reflexive": "symmetric",
+    "mirror": "reflect",
+    "nearest": "edge",
+}
+
+
+class Extension(Operator):
+    """numpy.pad over the last axes, by (before, after) samples each, for a boundary of PAD_MODES.
+
+    The adjoint adds each border sample back to the sample it was copied from.
+    """
+
+    def __init__(
+        self, shape: Sequence[int], margins: Sequence[tuple[int, int]], boundary: str
+    ) -> None:
+        super().__init__(shape, [n + sum(m) for n, m in zip(shape, margins, strict=True)])
+        self._inside = (..., *(slice(m[0], m[0] + n) for n, m in zip(shape, margins, strict=True)))
+        self._borders: list[tuple[int, int, Tensor]] = []
+        if boundary == "zero":
+            return
+        for axis, (size, (before, after)) in enumerate(zip(shape, margins, strict=True)):
+            sources = before + np.pad(np.arange(size), (before, after), PAD_MODES[boundary])
+            for start, length in (0, before), (before + size, after):
+                if length:
+                    strip = torch.from_numpy(sources[start : start + length])
+                    self._borders.append((axis - len(shape), start, strip))
+
+    def _forward(self, x: Tensor) -> Tensor:
+        shape = (*x.shape[: -len(self.input_shape)], *self.output_shape)
+        canvas = x.new_empty(shape) if self._borders else x.new_zeros(shape)
+        canvas[self._inside] = x
+        for axis, start, sources in self._borders:
+            strip = canvas.index_select(axis, sources.to(x.device))
+            canvas.narrow(axis, start, len(sources)).copy_(strip)
+        return canvas
+
+    def _adjoint(self, y: Tensor) -> Tensor:
+        canvas = y.clone()
+        for axis, start, sources in reversed(self._borders):
+            strip = canvas.narrow(axis, start, len(sources)).clone()
+            canvas.index_add_(axis, sources.to(y.device), strip)
+        return canvas[self._inside]
+
+    def crop(self, y: Tensor) -> Tensor:
+        """The samples that are not border."""
+        return y[self._inside]

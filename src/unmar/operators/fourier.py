@@ -1,0 +1,35 @@
+"""Circular convolution by real FFTs."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from unmar.operators.base import Shape
+
+
+def fast_size(least: int) -> int:
+    """The smallest size from `least` up that is a power of two times 1, 3, 5, 7, 9 or 15."""
+    sizes = (odd << max(-(-least // odd) - 1, 0).bit_length() for odd in (1, 3, 5, 7, 9, 15))
+    return min(sizes)
+
+
+def fast_shape(least: Sequence[int]) -> Shape:
+    return tuple(map(fast_size, least))
+
+
+def transfer_function(kernel: Tensor, shape: Shape, origin: Sequence[int] | None = None) -> Tensor:
+    """The real FFT, on a grid of `shape`, of a kernel whose tap `origin` is moved to index 0.
+
+    The origin defaults to the kernel's centre, size // 2.
+    """
+    sizes, axes = kernel.shape[-len(shape) :], tuple(range(-len(shape), 0))
+    grid = kernel.new_zeros(*kernel.shape[: -len(shape)], *shape)
+    grid[(..., *map(slice, sizes))] = kernel
+    shifts = [-(n // 2) for n in sizes] if origin is None else [-n for n in origin]
+    return torch.fft.rfftn(grid.roll(shifts, axes), dim=axes)
+
+
+def filtered(x: Tensor, spectrum: Tensor, shape: Shape) -> Tensor:
+    """x, padded with zeros to `shape`, with its real FFT multiplied by `spectrum`."""
+    return torch.fft.irfftn(torch.fft.rfftn(x, shape) * spectrum, shape)

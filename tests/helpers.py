@@ -1,0 +1,74 @@
+"""Test images and damage made with SciPy and Pillow alone."""
+
+import io
+
+import numpy as np
+import torch
+from PIL import Image
+from scipy import signal
+from skimage import data
+
+PAD_MODES = {
+    "zero": "constant",
+    "periodic": "wrap",
+    "reflexive": "symmetric",
+    "mirror": "reflect",
+    "nearest": "edge",
+}
+
+
+def photo(name="astronaut", side=192):
+    """A square uint8 photograph that no network here was trained on."""
+    pixels = getattr(data, name)()
+    square = pixels[: min(pixels.shape[:2]), : min(pixels.shape[:2])]
+    return np.asarray(Image.fromarray(square).resize((side, side), Image.Resampling.LANCZOS))
+
+
+def convolve(x, psf, boundary="reflexive"):
+    if boundary != "unknown":
+        x = np.pad(x, [(n - 1 - n // 2, n // 2) for n in psf.shape], PAD_MODES[boundary])
+    return signal.convolve(x, psf, "valid")
+
+
+def blurred(pixels, psf):
+    return convolve(pixels.astype(float), psf if pixels.ndim == 2 else psf[..., None])
+
+
+def recorded(values, std=0.0, seed=0):
+    noise = 255 * std * np.random.default_rng(seed).standard_normal(values.shape)
+    return (values + noise).round().clip(0, 255).astype(np.uint8)
+
+
+def compressed(pixels, **options):
+    stream = io.BytesIO()
+    Image.fromarray(pixels).save(stream, "JPEG", **options)
+    return np.asarray(Image.open(stream))
+
+
+def resized(pixels, side, resample=Image.Resampling.BICUBIC):
+    return np.asarray(Image.fromarray(pixels).resize((side, side), resample))
+
+
+def hook():
+    """An asymmetric shake kernel, 17 px wide, whose centroid is within 0.1 px of its centre."""
+    kernel = np.zeros((21, 21))
+    kernel[8, 1:16] = 1
+    kernel[9:16, 15] = 1
+    kernel = np.roll(kernel, (1, 0), (0, 1))
+    kernel = signal.convolve(kernel, np.outer([0.27, 0.73, 0], [0, 0.77, 0.23]), "same")
+    return kernel / kernel.sum()
+
+
+def tensor(pixels):
+    return torch.tensor(np.atleast_3d(pixels) / 255).float().permute(2, 0, 1)[None].contiguous()
+
+
+def psnr(a, b, peak=255):
+    error = np.mean((np.asarray(a, float) - np.asarray(b, float)) ** 2)
+    return 10 * np.log10(peak**2 / max(error, 1e-12))
+
+
+def matrix(function, shape):
+    """The dense matrix of a linear function of arrays of that shape."""
+    units = np.eye(np.prod(shape)).reshape(-1, *shape)
+    return np.stack([np.ravel(function(unit)) for unit in units], axis=1)

@@ -1,0 +1,67 @@
+"""Random damage of the kinds that the networks must learn about."""
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+from scipy import ndimage
+from torch import Tensor
+
+from unmar.operators import Jpeg, noise, psf
+
+
+def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+def kernel(rng: np.random.Generator, size: int, stretched: bool = False) -> np.ndarray:
+    """Shake, steady motion, defocus or softness that fits in `size` px, in an odd array.
+
+    `stretched` favours long shake, which is the hardest to estimate.
+    """
+    kind = rng.random()
+    if kind < 0.72:
+        tries = [psf.shake(size, rng.uniform(0.05, 1), rng) for _ in range(1 + stretched)]
+        blur = min(tries, key=np.max)
+    elif kind < 0.8:
+        blur = psf.line(rng.uniform(0.3, 1) * (size - 2), rng.uniform(0, 180), size)
+    elif kind < 0.93:
+        blur = psf.disc(rng.uniform(1.1, 1.2 + size / 4), size)
+    else:
+        blur = psf.gaussian(rng.uniform(0.8, 0.9 + size / 10), size)
+    blur = ndimage.gaussian_filter(blur, rng.uniform(0.1, 0.75), mode="constant")
+    return psf.normalised(psf.trimmed(blur * (blur > 1e-3 * blur.max())))
+
+
+def known_pixels(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """False where pixels were dropped, scratched out or cut out."""
+    if rng.random() < 0.55:
+        return rng.random(shape) > rng.uniform(0.1, 0.8)
+    canvas = Image.new("1", shape[::-1], 1)
+    draw = ImageDraw.Draw(canvas)
+    for _ in range(rng.integers(2, 6)):
+        points = rng.uniform(0, shape[::-1], (3, 2))
+        if rng.random() < 0.8:
+            draw.line(points.ravel().tolist(), fill=0, width=int(rng.integers(1, 8)))
+        else:
+            draw.ellipse([*points[0], *(points[0] + rng.uniform(2, min(shape) / 3, 2))], fill=0)
+    return np.asarray(canvas)
+
+
+def recorded(
+    rng: np.random.Generator, image: Tensor, std: float, jpeg_share: float = 0
+) -> tuple[Tensor, float]:
+    """The image with noise, in 8 bits and sometimes as a fair JPEG, and the size of its error."""
+    result = noise.quantised(noise.gaussian(image, std, rng), 8)
+    if rng.random() < jpeg_share:
+        offset = int(rng.integers(16)), int(rng.integers(16))
+        result = Jpeg(int(rng.integers(65, 98)), image.shape[-2:], offset=offset)(result)
+        std = float(torch.std(result - image))
+    return result, max(std, 0.002)
+
+
+def misjudged(rng: np.random.Generator, kernel: np.ndarray) -> np.ndarray:
+    """The kernel with the faults of an estimate: uneven, too soft, and without its faint parts."""
+    doubt = rng.random()
+    ripple = ndimage.gaussian_filter(rng.standard_normal(kernel.shape), 1.0)
+    kernel = ndimage.gaussian_filter(kernel, 0.7 * rng.random()) * np.exp(doubt * ripple)
+    return psf.normalised(np.maximum(kernel - 0.12 * doubt * rng.random() * kernel.max(), 0))

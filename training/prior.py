@@ -1,0 +1,190 @@
+"""Train the built-in diffusion prior. Run it again with the same options to resume.
+
+It first learns to remove white noise. After a fifth of the steps, three quarters of each batch
+are the `fast` method's own iterates on simulated damage, so it learns the errors it will meet.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from training import damage, loop
+from training.photographs import Photographs, split
+from unmar.methods.observations import Linear, Observation, Quantised
+from unmar.networks import weights
+from unmar.operators import Chain, Convolution, Downsample, Jpeg, Mask, Operator, noise
+from unmar.priors import Hint
+from unmar.priors.builtin import describe
+from unmar.priors.network import Denoiser
+
+CROP, POOL = 64, 300
+SHARES = {
+    "blur": 0.2,
+    "jpeg": 0.42,
+    "lowres": 0.14,
+    "missing": 0.13,
+    "missing+lowres": 0.04,
+    "blur+lowres": 0.05,
+    "blur+missing": 0.02,
+}
+
+
+@dataclass
+class Example:
+    """One input of the network. Only pixels `margin` or more from the edge are scored."""
+
+    truth: Tensor
+    x: Tensor
+    sigma: float
+    hint: Hint
+    usual_error: float
+    margin: int = 0
+
+
+@dataclass
+class Restoration:
+    """A run of the `fast` method, which advances one step each time it is trained on."""
+
+    truth: Tensor
+    observation: Observation
+    estimated: bool = False
+    margin: int = 0
+    x: Tensor = field(init=False)
+    sigmas: list[float] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.x, self.sigmas = self.observation.start(), self.observation.sigmas()
+
+    def next_example(self) -> Example:
+        sigma, observation = self.sigmas.pop(0), self.observation
+        z = observation.data_step(self.x, sigma)
+        hint = Hint(z - self.x, observation.kinds, observation.noise, self.estimated)
+        return Example(self.truth, z, sigma, hint, 0.035, self.margin)
+
+
+def white_noise(rng: np.random.Generator, truth: Tensor) -> Example:
+    sigma = damage.log_uniform(rng, *((0.01, 0.4) if rng.random() < 0.75 else (0.002, 40)))
+    x = noise.gaussian(truth, sigma, rng)
+    hint = Hint(torch.zeros_like(x), frozenset(), sigma)
+    return Example(truth, x, sigma, hint, 0.1 * (sigma / np.hypot(sigma, 1)) ** 0.6)
+
+
+def compressed(rng: np.random.Generator, truth: Tensor) -> Restoration:
+    shape, source = truth.shape[-2:], truth
+    if rng.random() < 0.12:
+        truth = Convolution(damage.kernel(rng, 21), shape)(truth)
+        source = noise.gaussian(truth, rng.uniform(0, 0.008), rng)
+    quality = round(damage.log_uniform(rng, 6, 90))
+    jpeg = Jpeg(quality, shape, "4:2:0" if rng.random() < 0.85 else "4:4:4")
+    return Restoration(truth, Quantised(jpeg, jpeg(source)))
+
+
+def linear(rng: np.random.Generator, truth: Tensor, kinds: frozenset[str]) -> Restoration:
+    true: list[Operator] = []
+    assumed: list[Operator] = []
+    shape, margin, estimated = tuple(truth.shape[-2:]), 0, False
+    if "blur" in kinds:
+        # A wide kernel would leave little of a crop inside an unknown border, so it wraps round.
+        bordered, estimated = rng.random() < 0.3, rng.random() < 0.6
+        kernel = damage.kernel(
+            rng, 2 * round(damage.log_uniform(rng, 3, 9 if bordered else 28)) + 1
+        )
+        kernel = np.pad(kernel, [((max(kernel.shape) - n) // 2,) for n in kernel.shape])
+        margin = len(kernel) // 2 if bordered else 0
+        shape, boundary = (
+            tuple(n - 2 * margin for n in shape),
+            "unknown" if bordered else "periodic",
+        )
+        true.append(Convolution(kernel, shape, boundary))
+        assumed.append(
+            Convolution(damage.misjudged(rng, kernel) if estimated else kernel, shape, boundary)
+        )
+    rest: list[Operator] = []
+    if "lowres" in kinds:
+        rest.append(Downsample(rng.choice([2, 3, 4, 4, rng.uniform(1.3, 6)]), shape))
+        shape = rest[-1].output_shape
+    if "missing" in kinds:
+        rest.append(Mask(damage.known_pixels(rng, shape)))
+    quiet = "blur" not in kinds and rng.random() < 0.35
+    std = (
+        0.0 if quiet else damage.log_uniform(rng, *[(0.002, 0.05), (0.008, 0.03)][rng.integers(2)])
+    )
+    y, std = damage.recorded(rng, Chain(*true, *rest)(truth), std, 0.15 * (kinds == {"blur"}))
+    observation = Linear(Chain(*assumed, *rest), y, std * rng.uniform(0.9, 1.15), kinds)
+    return Restoration(truth, observation, estimated, margin)
+
+
+class Curriculum:
+    """Draws each batch, and keeps the pool of running restorations."""
+
+    def __init__(self, network: Denoiser, photographs: Photographs, batch: int, plain: int) -> None:
+        self.network, self.photographs, self.batch, self.plain = network, photographs, batch, plain
+        self.pool: dict[int, Restoration] = {}
+
+    def loss(self, step: int, rng: np.random.Generator) -> Tensor:
+        count = 0 if step < self.plain else 3 * self.batch // 4
+        runs = [self._run(rng, int(slot)) for slot in rng.permutation(max(POOL, count))[:count]]
+        examples = [run.next_example() for run in runs]
+        examples += [white_noise(rng, self._crop(rng)) for _ in range(self.batch - count)]
+        errors = []
+        for index, (example, x) in enumerate(zip(examples, self.apply(examples), strict=True)):
+            if index < count:
+                runs[index].x = x.detach().cpu()
+            inside = slice(example.margin, CROP - example.margin)
+            error = (x - example.truth.to(x))[..., inside, inside]
+            errors.append((error.square().mean() + 1e-8).sqrt() / example.usual_error)
+        return torch.stack(errors).mean()
+
+    def apply(self, examples: list[Example]) -> list[Tensor]:
+        device = next(self.network.parameters()).device
+        greys = [example.x.shape[1] == 1 for example in examples]
+        inputs = (
+            torch.cat([example.x.expand(-1, 3, -1, -1) for example in examples]),
+            torch.tensor([example.sigma for example in examples]),
+            torch.cat([example.hint.correction.expand(-1, 3, -1, -1) for example in examples]),
+            torch.tensor([describe(e.hint, grey) for e, grey in zip(examples, greys, strict=True)]),
+        )
+        outputs = self.network(*(tensor.to(device) for tensor in inputs)).split(1)
+        return [x.mean(1, True) if grey else x for x, grey in zip(outputs, greys, strict=True)]
+
+    def _crop(self, rng: np.random.Generator) -> Tensor:
+        return self.photographs.batch(rng, 1, CROP, grey=rng.random() < 0.13)
+
+    def _run(self, rng: np.random.Generator, slot: int) -> Restoration:
+        if slot not in self.pool or not self.pool[slot].sigmas:
+            name, truth = rng.choice(list(SHARES), p=list(SHARES.values())), self._crop(rng)
+            kinds = frozenset(str(name).split("+"))
+            self.pool[slot] = (
+                compressed(rng, truth) if name == "jpeg" else linear(rng, truth, kinds)
+            )
+        return self.pool[slot]
+
+
+def main() -> None:
+    parser = loop.arguments(__doc__, "prior", steps=21_000)
+    parser.add_argument("--batch", type=int, default=12)
+    parser.add_argument("--widths", type=int, nargs="+", default=[48, 96, 128])
+    parser.add_argument("--blocks", type=int, default=1)
+    options = parser.parse_args()
+    train, held_out = split(options.photographs)
+    torch.manual_seed(options.seed)
+    network = Denoiser(options.widths, options.blocks).to(options.device)
+    curriculum = Curriculum(network, Photographs(train), options.batch, options.steps // 5)
+    clean = Photographs(held_out, [0.7]).batch(np.random.default_rng(0), 16, 128)
+
+    def score() -> str:
+        x = noise.gaussian(clean, 0.1)
+        hint = Hint(torch.zeros_like(x[:1]), frozenset(), 0.1)
+        denoised = torch.cat(
+            curriculum.apply([Example(one, one, 0.1, hint, 1) for one in x.split(1)])
+        )
+        return f"held out at sigma 0.1: {-10 * (denoised.cpu() - clean).square().mean().log10():.2f} dB"
+
+    loop.fit(network, curriculum.loss, score, options)
+    weights.save(network, options.output, widths=options.widths, blocks=options.blocks)
+
+
+if __name__ == "__main__":
+    main()
