@@ -30,6 +30,7 @@ RUNS = [
     (128, 1),
     (160, 1),
     (192, 1),
+    (256, 1),
     (256, 0.75),
     (256, 0.5),
     (256, 0.4),
@@ -110,9 +111,10 @@ def _example(
 
 
 def kernel_errors(guess: Guess, truth: Tensor) -> tuple[Tensor, Tensor]:
-    """The kernel's relative error, with frequencies weighted as in a photograph, and its shift.
+    """How wrong each kernel is, and how far it is shifted from the truth.
 
-    One term forgives any shift. The other centres on the centroid, as the product will.
+    One term is its relative error, whatever the shift. The other is the log of how much it raises
+    the error of a Wiener filter, once centred on its centroid as the product will centre it.
     """
     count = 2 * guess.kernel.shape[-1]
     waves = 2 * torch.pi * torch.fft.fftfreq(count, device=truth.device)
@@ -127,25 +129,36 @@ def kernel_errors(guess: Guess, truth: Tensor) -> tuple[Tensor, Tensor]:
     found, true = spectrum(guess.kernel, 1), spectrum(truth, guess.scale)
     radius = torch.hypot(waves[:, None], waves)
 
-    def error(shift: Tensor, weight: Tensor) -> Tensor:
-        phase = waves[:, None] * shift[:, :1, None] + waves * shift[:, 1:, None]
-        difference = torch.view_as_real(found * torch.exp(1j * phase) - true).square().sum(-1)
-        return (
-            (weight * difference).sum((1, 2)) / (weight * true.abs() ** 2).sum((1, 2)) + 1e-4
-        ).sqrt()
-
     weight = torch.exp(-0.25 * radius**2) / (radius + 0.15)
     with torch.no_grad():
         match = torch.fft.fftshift(weight * found * true.conj(), (1, 2))
         best = torch.fft.ifft2(F.pad(match, (0, 3 * count) * 2)).abs().flatten(1).argmax(1)
         shift = torch.stack([best // (4 * count), best % (4 * count)], dim=1) / 4
         shift = (shift + count / 2) % count - count / 2
-    shifted = error(centroid(guess.kernel), weight / (radius + 0.15))
-    return 0.6 * error(shift, weight) + 0.4 * shifted, shift
+
+    def moved(shift: Tensor) -> Tensor:
+        phase = waves[:, None] * shift[:, :1, None] + waves * shift[:, 1:, None]
+        return found * torch.exp(1j * phase)
+
+    def restoration_error(assumed: Tensor) -> Tensor:
+        damping = 0.03 * (radius**2 + 1e-3)
+        inverse = assumed.conj() / (power(assumed) + damping)
+        errors = power(inverse * true - 1) + damping * power(inverse)
+        return (errors * torch.exp(-0.1 * radius**2) / (radius**2 + 2e-3)).sum(
+            (1, 2)
+        ) + 1e-3 * count**2
+
+    shape = (weight * power(moved(shift) - true)).sum((1, 2)) / (weight * power(true)).sum((1, 2))
+    harm = restoration_error(moved(centroid(guess.kernel))) / restoration_error(true)
+    return 0.7 * (shape + 1e-4).sqrt() + 0.4 * harm.log(), shift
+
+
+def power(spectrum: Tensor) -> Tensor:
+    return spectrum.real**2 + spectrum.imag**2
 
 
 def main() -> None:
-    options = loop.arguments(__doc__, "kernel", steps=18_000).parse_args()
+    options = loop.arguments(__doc__, "kernel", steps=20_000).parse_args()
     train, held_out = split(options.photographs)
     photographs, others = Photographs(train), Photographs(held_out)
     torch.manual_seed(options.seed)
@@ -170,7 +183,7 @@ def main() -> None:
             errors.append([run.advance(network)[0] for _ in list(run.plan)][-1])
         return f"held-out kernel error {torch.cat(errors).mean():.3f}"
 
-    loop.fit(network, loss, score, options, rate=0.003)
+    loop.fit(network, loss, score, options, rate=0.002)
     weights.save(network, options.output)
 
 

@@ -8,11 +8,12 @@ from unmar.operators.fourier import fast_shape, filtered
 
 
 def fit_kernel(
-    kernel: Tensor, edges: Tensor, misfit: Tensor, iterations: int = 24
+    kernel: Tensor, support: Tensor, edges: Tensor, misfit: Tensor, iterations: int = 20
 ) -> tuple[Tensor, Tensor]:
     """Minimise |misfit - (new - kernel) * edges|^2 over kernels that are >= 0 and sum to 1.
 
-    `kernel` is (batch, 1, size, size); `edges` and `misfit` are (batch, channels, ...) on one
+    `kernel` and `support`, which is 1 where taps may be above zero, are (batch, 1, size, size).
+    `edges` and `misfit` are (batch, channels, ...) on one
     circular grid. The normal equations are Toeplitz, so each step of accelerated projected
     gradients needs only FFTs of twice the kernel's size. Returns the new kernel and the last
     gradient step, which shows how firmly the zero taps are held at zero.
@@ -30,15 +31,23 @@ def fit_kernel(
 
     current = ahead = kernel
     threshold, step = torch.zeros_like(rate), pull
+    barrier = support - 1
     for iteration in range(iterations):
         step = pull - filtered(ahead - kernel, normal, grid)[..., :size, :size]
-        moved = ahead + step
+        moved = ahead + step + barrier
         # One Newton step for the simplex's threshold is enough, as it changes slowly.
         above = moved > threshold
         threshold = (_total(moved * above) - 1) / _total(above).clamp_min(1)
         previous, current = current, (moved - threshold).relu()
         ahead = torch.lerp(previous, current, 1 + iteration / (iteration + 3))
-    return current, step - threshold
+    return current, support * (step - threshold)
+
+
+def neighbourhood(kernel: Tensor, reach: int = 3) -> Tensor:
+    """1 within `reach` taps of the kernel's clear part, else 0. Far taps would only fit texture."""
+    smooth = F.avg_pool2d(kernel, 3, 1, 1)
+    clear = smooth >= 0.04 * smooth.amax((-2, -1), keepdim=True)
+    return F.max_pool2d(clear.to(kernel), 2 * reach + 1, 1, reach)
 
 
 def unit_sum(kernel: Tensor) -> Tensor:

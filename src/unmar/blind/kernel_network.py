@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from unmar.blind.kernel_fit import fit_kernel, unit_sum
+from unmar.blind.kernel_fit import fit_kernel, neighbourhood, unit_sum
 from unmar.networks.unet import UNet, high_pass
 from unmar.operators.fourier import fast_shape, filtered, transfer_function
 from unmar.solvers.proximal import complete
@@ -64,8 +64,9 @@ class KernelNetwork(nn.Module):
         edges = trusted * (gradients + F.pad(0.05 * extra, margins))
         model = edges + (1 - trusted) * (1 - ignored) * gradients
         misfit = seen * (_gradients(blurred) - filtered(model, transfer, grid))
-        fitted, step = fit_kernel(guess.kernel, edges, misfit)
-        kernel = self._tidied(fitted, guess.kernel, step, embedding)
+        support = neighbourhood(guess.kernel)
+        fitted, step = fit_kernel(guess.kernel, support, edges, misfit)
+        kernel = unit_sum(support * self._tidied(fitted, guess.kernel, step, embedding))
         return replace(guess, sharp=scene[frame], kernel=kernel, rounds=guess.rounds + 1)
 
     def _tidied(self, fitted: Tensor, previous: Tensor, step: Tensor, embedding: Tensor) -> Tensor:
@@ -75,7 +76,7 @@ class KernelNetwork(nn.Module):
         gain, offset, pace = self.tidy(inputs, embedding).split(1, dim=1)
         kernel = torch.lerp(previous, fitted, 2 * pace.sigmoid())
         kernel = (kernel * torch.exp(torch.tanh(0.3 * gain)) + 0.02 * peak * offset).relu()
-        return unit_sum(kernel + 1e-6 * fitted + 1e-9 * previous)
+        return kernel + 1e-6 * (fitted + previous)
 
 
 @torch.no_grad()

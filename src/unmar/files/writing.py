@@ -1,7 +1,6 @@
 """Writing image files, whole or not at all."""
 
 import struct
-import uuid
 import zlib
 from pathlib import Path
 from typing import BinaryIO
@@ -11,6 +10,7 @@ import numpy as np
 import tifffile
 from PIL import Image, PngImagePlugin
 
+from unmar.atomic import replacing
 from unmar.errors import InputError
 from unmar.files.picture import Picture
 
@@ -42,14 +42,8 @@ def write(path: Path | str, picture: Picture) -> None:
     """Encode by the path's suffix. The file appears only once it is complete."""
     path = Path(path)
     check_writable(path, picture.pixels)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            _WRITERS[path.suffix.lower()](file, picture)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as file:
+        _WRITERS[path.suffix.lower()](file, picture)
 
 
 def written_by_unmar(path: Path) -> bool:

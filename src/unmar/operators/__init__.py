@@ -3,6 +3,7 @@
 from unmar.operators import noise, psf
 from unmar.operators.base import Chain, Operator
 from unmar.operators.convolution import BOUNDARIES, Convolution
+from unmar.operators.differences import Differences, Identity
 from unmar.operators.jpeg import Jpeg
 from unmar.operators.mask import Mask
 from unmar.operators.resize import Downsample, Resize
@@ -11,7 +12,9 @@ __all__ = [
     "BOUNDARIES",
     "Chain",
     "Convolution",
+    "Differences",
     "Downsample",
+    "Identity",
     "Jpeg",
     "Mask",
     "Operator",

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import TypeVar
 
@@ -40,6 +41,8 @@ def keeping_type(function: Callable[[Tensor], Tensor], values: Array) -> Array:
 class Operator(ABC):
     """A map from arrays (..., *input_shape) to (..., *output_shape); leading axes are a batch."""
 
+    linear = True
+
     def __init__(self, input_shape: Sequence[int], output_shape: Sequence[int]) -> None:
         self.input_shape: Shape = tuple(map(int, input_shape))
         self.output_shape: Shape = tuple(map(int, output_shape))
@@ -59,6 +62,14 @@ class Operator(ABC):
         """A cheap, plausible input for the output y, from which a solver can start."""
         weight = self._adjoint(y.new_ones(self.output_shape))
         return self._adjoint(y) / weight.clamp_min(1e-3 * float(weight.max()))
+
+    def linearised(self, x: Tensor) -> "Operator":
+        """The derivative at x, which for a linear operator is itself."""
+        return self
+
+    def pull_back(self, x: Tensor, cotangent: Callable[[Tensor], Tensor]) -> Tensor:
+        """The gradient of f(A(x)), where `cotangent` is the gradient of f and may overwrite A(x)."""
+        return self._adjoint(cotangent(self._forward(x)))
 
     @abstractmethod
     def _forward(self, x: Tensor) -> Tensor: ...
@@ -80,12 +91,24 @@ class Chain(Operator):
                     f"but {type(second).__name__} takes {second.input_shape}"
                 )
         super().__init__(parts[0].input_shape, parts[-1].output_shape)
-        self.parts = parts
+        self.parts, self.linear = parts, all(part.linear for part in parts)
 
     def guess(self, y: Tensor) -> Tensor:
         for part in reversed(self.parts):
             y = part.guess(y)
         return y
+
+    def linearised(self, x: Tensor) -> Operator:
+        parts = []
+        for part in self.parts:
+            parts.append(part.linearised(x))
+            x = part(x)
+        return self if self.linear else Chain(*parts)
+
+    def pull_back(self, x: Tensor, cotangent: Callable[[Tensor], Tensor]) -> Tensor:
+        for part in reversed(self.parts[1:]):
+            cotangent = partial(part.pull_back, cotangent=cotangent)
+        return self.parts[0].pull_back(x, cotangent)
 
     def _forward(self, x: Tensor) -> Tensor:
         for part in self.parts:

@@ -64,6 +64,8 @@ class Jpeg(Operator):
     `offset` is how many (rows, columns) of the first blocks lie outside the image, as after a crop.
     """
 
+    linear = False
+
     def __init__(
         self,
         quality: int | np.ndarray,

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+Linear = Callable[[Tensor], Tensor]
+
 
 @dataclass(frozen=True)
 class Solution:
@@ -15,33 +17,43 @@ class Solution:
 
 
 def conjugate_gradients(
-    matrix: Callable[[Tensor], Tensor],
+    matrix: Linear,
     target: Tensor,
     start: Tensor | None = None,
     tolerance: float = 1e-6,
     iterations: int = 200,
+    preconditioner: Linear | None = None,
+    batched: bool = False,
 ) -> Solution:
     """Solve matrix(x) = target for a symmetric, positive semi-definite linear function.
 
-    It stops once |target - matrix(x)| <= tolerance |target|, or after `iterations`.
+    It stops once |target - matrix(x)| <= tolerance |target|, in the preconditioner's norm, or
+    after `iterations`. If `batched`, the first axis holds separate systems.
     """
+
+    def dot(a: Tensor, b: Tensor) -> Tensor:
+        if batched:
+            return (a * b).reshape(len(a), -1).sum(1).reshape(-1, *[1] * (a.ndim - 1))
+        return torch.dot(a.reshape(-1), b.reshape(-1))
+
+    precondition = preconditioner or (lambda residual: residual)
     x = torch.zeros_like(target) if start is None else start.clone()
     residual = target.clone() if start is None else target - matrix(start)
-    direction, size = residual.clone(), _dot(residual, residual)
-    goal = tolerance**2 * _dot(target, target)
+    direction = precondition(residual).clone()
+    size = dot(residual, direction)
+    goal = tolerance**2 * (size if start is None else dot(target, precondition(target)))
     for iteration in range(iterations):
-        if size <= goal:
+        if (size <= goal).all():
             return Solution(x, iteration, converged=True)
         image = matrix(direction)
-        curvature = _dot(direction, image)
-        if not curvature > 0:
+        curvature = dot(direction, image)
+        moving = (size > goal) & (curvature > 0)
+        if not moving.any():
             return Solution(x, iteration, converged=False)
-        x.add_(direction, alpha=size / curvature)
-        residual.sub_(image, alpha=size / curvature)
-        previous, size = size, _dot(residual, residual)
-        direction.mul_(size / previous).add_(residual)
-    return Solution(x, iterations, converged=size <= goal)
-
-
-def _dot(a: Tensor, b: Tensor) -> float:
-    return float(torch.dot(a.reshape(-1), b.reshape(-1)))
+        length = torch.where(moving, size / curvature, 0)
+        x.addcmul_(direction, length)
+        residual.addcmul_(image, -length)
+        descent = precondition(residual)
+        previous, size = size, dot(residual, descent)
+        direction.mul_(torch.where(moving, size / previous, 0)).add_(descent)
+    return Solution(x, iterations, converged=bool((size <= goal).all()))

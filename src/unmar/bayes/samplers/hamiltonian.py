@@ -1,0 +1,133 @@
+"""Hamiltonian Monte Carlo whose mass matrix is the Gaussian approximation's precision.
+
+The state stays in the basis that makes that matrix diagonal, and so do the forces of Gaussian
+factors that are diagonal there. A leapfrog step then costs one pair of transforms.
+"""
+
+from dataclasses import replace
+from math import ceil
+
+import torch
+from torch import Generator, Tensor
+
+from unmar.bayes.factors import Absolute, Counts, Quadratic, weighted
+from unmar.bayes.model import Model, State
+from unmar.bayes.samplers.base import Move, Sampler, metropolis, normal_like
+from unmar.errors import InputError
+from unmar.solvers.normal import per_item
+
+# In units of the posterior's width. A quarter turn of a Gaussian's orbit forgets its start.
+_PATH_LENGTH = 1.6
+_FAST_STEP = 0.27
+_MOST_STEPS = 300
+
+
+class _Dynamics:
+    """Forces and masses for given strengths, on coefficients u with x = centre + V u."""
+
+    def __init__(self, model: Model, state: State) -> None:
+        self._basis, self._centre = model.normal.basis, model.centre.x.to(state.x)
+        self.mass = model.normal.diagonal(model.precisions(state.strengths)).to(state.x)
+        self.spring, self.offset = torch.zeros_like(self.mass), torch.zeros_like(self.mass)
+        self.others = []
+        for index, (factor, strength) in enumerate(
+            zip(model.factors, state.strengths, strict=True)
+        ):
+            if (
+                isinstance(factor, Quadratic)
+                and factor.operator.linear
+                and model.normal.exact[index]
+            ):
+                self.spring.addcmul_(
+                    per_item(strength, self.mass), model.normal.diagonals[index].to(state.x)
+                )
+                self.offset.addcmul_(per_item(strength, self.mass), model.slopes[index].to(state.x))
+            else:
+                self.others.append((factor, strength.to(state.x)))
+
+    def position(self, x: Tensor) -> Tensor:
+        return self._basis.coordinates(x - self._centre)
+
+    def image(self, u: Tensor) -> Tensor:
+        return self._basis.synthesise(u).add_(self._centre)
+
+    def gradient(self, u: Tensor, x: Tensor, gain: float) -> Tensor:
+        """Of the energy, with Laplace terms `gain` times as strong."""
+        terms = [
+            weighted(s * gain if isinstance(f, Absolute) else s, f.gradient(x))
+            for f, s in self.others
+        ]
+        total = self._basis.analyse(sum(terms[1:], terms[0])) if terms else torch.zeros_like(u)
+        return total.add_(self.offset).addcmul_(self.spring, u)
+
+    def leapfrog(
+        self, x: Tensor, velocity: Tensor, size: float, count: int, gain: float = 1
+    ) -> tuple[Tensor, Tensor]:
+        """Move x, and `velocity` in place. Returns the new x and its coefficients."""
+        u, kick = self.position(x), -size / self.mass
+        velocity.addcmul_(kick, self.gradient(u, x, gain), value=0.5)
+        for remaining in range(count - 1, -1, -1):
+            x = self.image(u.add_(velocity, alpha=size))
+            velocity.addcmul_(kick, self.gradient(u, x, gain), value=1 if remaining else 0.5)
+        return x, u
+
+    def velocity(self, random: Generator, x: Tensor) -> Tensor:
+        return self._basis.white(normal_like(x, random)) * self.mass.rsqrt()
+
+    def kinetic(self, velocity: Tensor) -> Tensor:
+        return self._basis.total(self.mass * self._basis.power(velocity)) / 2
+
+
+class Hamiltonian(Sampler):
+    """With an accept step, which makes it exact. The step size is tuned to accept three in four."""
+
+    name, warmup, limits = "hmc", 150, (0.0, 1.0)
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        stiffness = model.normal.stiffness(model.precisions(model.centre.strengths))
+        self.tuning *= min(model.size**-0.25, stiffness**-0.5)
+
+    def step(self, random: Generator, state: State, tuning: Tensor) -> Move:
+        dynamics = _Dynamics(self.model, state)
+        velocity = dynamics.velocity(random, state.x)
+        before = self.model.energy(state) + dynamics.kinetic(velocity)
+        # A varying step keeps orbits from closing, and now and then gets through a narrow place.
+        size = float(tuning * (0.4 + torch.rand((), generator=random)))
+        count = min(ceil(_PATH_LENGTH / float(tuning)), _MOST_STEPS)
+        proposal = replace(state, x=dynamics.leapfrog(state.x, velocity, size, count)[0])
+        after = self.model.energy(proposal) + dynamics.kinetic(velocity)
+        return metropolis(random, state, proposal, before - after, 0.75)
+
+
+class Fast(Sampler):
+    """Long steps and no accept step: approximate, and many times quicker on large problems.
+
+    Long steps over the Laplace density's kink heat the chain, which would widen every interval.
+    Any density has E[(x - c) . grad energy] = n for any fixed c, so warm-up strengthens the Laplace
+    force until that holds. The signal is the relative excess, and so measures the bias that is left.
+    """
+
+    name, exact, warmup = "fast", False, 100
+    pace, limits = 0.3, (0.8, 1.3)
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        if isinstance(model.factors[0], Counts) or not model.factors[0].operator.linear:
+            raise InputError("the fast sampler needs a linear operator and Gaussian noise; use hmc")
+        stiffness = model.normal.stiffness(model.precisions(model.centre.strengths))
+        self._count = ceil(_PATH_LENGTH / min(_FAST_STEP, 0.9 * stiffness**-0.5))
+
+    def step(self, random: Generator, state: State, tuning: Tensor) -> Move:
+        dynamics = _Dynamics(self.model, state)
+        velocity = dynamics.velocity(random, state.x)
+        x, u = dynamics.leapfrog(
+            state.x, velocity, _PATH_LENGTH / self._count, self._count, float(tuning)
+        )
+        return Move(replace(state, x=x), self._excess(dynamics, x, u))
+
+    def _excess(self, dynamics: _Dynamics, x: Tensor, u: Tensor) -> Tensor:
+        virial = (
+            self.model.normal.basis.multiplicity(u * dynamics.gradient(u, x, 1)).flatten(1).sum(1)
+        )
+        return virial.mean() / self.model.size - 1
