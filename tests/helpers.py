@@ -72,3 +72,16 @@ def matrix(function, shape):
     """The dense matrix of a linear function of arrays of that shape."""
     units = np.eye(np.prod(shape)).reshape(-1, *shape)
     return np.stack([np.ravel(function(unit)) for unit in units], axis=1)
+
+
+def difference_matrix(shape, boundary):
+    """Every first difference once, from numpy.diff."""
+    ends = {"zero": ((1, 1), "constant"), "periodic": ((0, 1), "wrap")}
+    margins, mode = ends.get(boundary, ((0, 0), "edge"))
+
+    def along(x, axis):
+        return np.diff(
+            np.pad(np.moveaxis(x, axis, 0), [margins] + [(0, 0)] * (x.ndim - 1), mode), axis=0
+        )
+
+    return matrix(lambda x: np.concatenate([along(x, a).ravel() for a in range(x.ndim)]), shape)

@@ -76,7 +76,7 @@ def examples(paths: list[Path], count: int, seed: int, store: Path) -> list[Tens
 
 
 def main() -> None:
-    parser = loop.arguments(__doc__, "blur", steps=3000)
+    parser = loop.arguments(__doc__, "blur", steps=1200)
     parser.add_argument("--examples", type=int, default=16_000)
     options = parser.parse_args()
     train, held_out = split(options.photographs)
@@ -87,9 +87,9 @@ def main() -> None:
     network = BlurClassifier().to(options.device)
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
-        chosen = rng.integers(options.examples, size=256)
+        chosen = rng.integers(options.examples, size=128)
         detail, context, label = (column[chosen].to(options.device) for column in seen)
-        detail = noise.gaussian(detail, 0.02, rng)
+        detail = noise.gaussian(detail, 0.03, rng)
         return F.binary_cross_entropy_with_logits(network(detail, context), label)
 
     def score() -> str:

@@ -39,9 +39,8 @@ def like(source: Source, pixels: np.ndarray) -> np.ndarray | Tensor:
     """Undo `picture` for a tensor. Anything else stays a NumPy array."""
     if not isinstance(source, Tensor):
         return pixels
-    tensor = torch.from_numpy(pixels).to(
-        source.device, source.dtype if source.dtype != torch.bool else None
-    )
+    tensor = torch.from_numpy(pixels).to(source.device)
+    tensor = tensor.to(source.dtype) if source.is_floating_point() else tensor
     return (
         tensor
         if source.ndim == 2

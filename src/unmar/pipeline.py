@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from unmar import files, inputs
@@ -16,11 +16,12 @@ from unmar.errors import InputError
 from unmar.files.encoding import Encoding, encode
 from unmar.files.reading import check_size
 from unmar.inputs import Source
-from unmar.methods import fast
+from unmar.methods.base import Job
+from unmar.operators import BOUNDARIES
 from unmar.priors import BuiltinPrior, Prior
 from unmar.result import Identification, Result
 
-METHODS = {"fast": fast.restore}
+METHODS = "fast", "bayes", "tikhonov"
 
 
 def identify(image: Source, *, device: str = "auto") -> Identification:
@@ -42,6 +43,8 @@ def restore(
     scale: int = 1,
     method: str = "fast",
     prior: Prior | str | Path = "builtin",
+    boundary: str = "unknown",
+    uncertainty: bool = False,
     seed: int = 0,
     device: str = "auto",
 ) -> Result:
@@ -55,8 +58,10 @@ def restore(
         mask: True or white where pixels are missing.
         noise: The noise's standard deviation: on [0, 1] for integer images, else in their units.
         scale: How many times larger the output is.
-        method: "fast".
+        method: "fast", "bayes" or "tikhonov".
         prior: "builtin", the path of weights made by `training/`, or a `Prior`.
+        boundary: What the blur saw beyond the frame; see `unmar.operators.Convolution`.
+        uncertainty: Also give a 95% interval and a standard deviation. It needs "bayes".
         seed: The same seed gives the same result.
         device: "auto", "cpu" or "cuda".
 
@@ -66,6 +71,10 @@ def restore(
     began = time.perf_counter()
     if method not in METHODS:
         raise InputError(f"unknown method {method!r}; use {', '.join(METHODS)}")
+    if boundary not in BOUNDARIES:
+        raise InputError(f"unknown boundary {boundary!r}; use {', '.join(BOUNDARIES)}")
+    if uncertainty and method != "bayes":
+        raise InputError(f"the {method} method gives no uncertainty; use the bayes method")
     picture = inputs.picture(image)
     tensor, encoding = encode(picture.pixels)
     tensor, shape = tensor.to(inputs.device(device)), tuple(tensor.shape[-2:])
@@ -77,23 +86,26 @@ def restore(
         inputs.whole_number(scale, "scale", 1),
     )
     check_size(*(told.scale * n for n in shape))
-    rng = np.random.default_rng(inputs.whole_number(seed, "seed", 0))
-    prior = load_prior(prior)
+    seed, prior = inputs.whole_number(seed, "seed", 0), load_prior(prior)
     with torch.no_grad():
         diagnosis = diagnose(tensor, told, picture.metadata.compression)
-        restored, kernel = METHODS[method](tensor, diagnosis, told, prior, rng)
-    untouched = restored is tensor and picture.pixels.dtype == encoding.dtype
-    pixels = picture.pixels.copy() if untouched else encoding.pixels(restored)
+        job = Job(tensor, diagnosis, told, prior, boundary, uncertainty, seed)
+        restored = import_module(f"unmar.methods.{method}").restore(job)
+    untouched = restored.image is tensor and picture.pixels.dtype == encoding.dtype
+    pixels = picture.pixels.copy() if untouched else encoding.pixels(restored.image)
+    maps = {name: encoding.measure(x, name != "std") for name, x in restored.uncertainty.items()}
     dpi = picture.metadata.dpi and (
         scale * picture.metadata.dpi[0],
         scale * picture.metadata.dpi[1],
     )
     return Result(
-        **_findings(replace(diagnosis, psf=kernel), encoding),
+        **_findings(replace(diagnosis, psf=restored.psf), encoding),
         image=inputs.like(image, pixels),
         picture=files.Picture(pixels, replace(picture.metadata, compression=None, dpi=dpi)),
         method=method,
-        prior=prior.name,
+        prior={"bayes": "lmrf", "tikhonov": "none"}.get(method, prior.name),
+        details=restored.details,
+        **{name: inputs.like(image, values) for name, values in maps.items()},
         seed=seed,
         seconds=time.perf_counter() - began,
     )

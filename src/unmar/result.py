@@ -50,14 +50,22 @@ class Identification:
 
 @dataclass(frozen=True)
 class Result(Identification):
-    """A restored image, with the type, range and channels of the input, and what was undone."""
+    """A restored image, with the type, range and channels of the input, and what was undone.
+
+    `details` says how the method went. On request, `lower` and `upper` bound the 95% interval
+    and `std` is the standard deviation: float32, shaped like the image, in the units of `noise`.
+    """
 
     image: np.ndarray | Tensor = field(repr=False)
     method: str
     prior: str
     seed: int
     seconds: float
+    details: dict[str, Any]
     picture: files.Picture = field(repr=False)
+    lower: np.ndarray | Tensor | None = field(default=None, repr=False)
+    upper: np.ndarray | Tensor | None = field(default=None, repr=False)
+    std: np.ndarray | Tensor | None = field(default=None, repr=False)
 
     def save(self, path: Path | str) -> None:
         """Write the image, with the input's metadata, as PNG, TIFF, JPEG or NPY by the suffix."""
@@ -65,7 +73,12 @@ class Result(Identification):
 
     def record(self) -> dict[str, Any]:
         settings = {"method": self.method, "prior": self.prior, "seed": self.seed}
-        return {**super().record(), **settings, "seconds": round(self.seconds, 3)}
+        return {
+            **super().record(),
+            **settings,
+            "details": self.details,
+            "seconds": round(self.seconds, 3),
+        }
 
 
 def _in_words(kind: str, found: dict[str, Any]) -> str:

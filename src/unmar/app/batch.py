@@ -13,7 +13,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from unmar import files, progress
 from unmar.errors import InputError
 
-_OWN_PRODUCTS = (".restored", ".psf", ".mask")
+_OWN_PRODUCTS = (".restored", ".psf", ".mask", ".lower", ".upper", ".std")
 
 
 @dataclass(frozen=True)

@@ -73,8 +73,18 @@ def restore(
         float | None, Option(metavar="STD", help="The noise level; 1 is white in integer images.")
     ] = None,
     scale: Annotated[int, Option(metavar="N", help="Make the output N times larger.")] = 1,
-    method: Annotated[str, Option(metavar="NAME", help="How to restore.")] = "fast",
+    method: Annotated[str, Option(metavar="fast|bayes|tikhonov", help="How to restore.")] = "fast",
     prior: Annotated[str, Option(metavar="builtin|PATH", help="The image prior.")] = "builtin",
+    boundary: Annotated[
+        str,
+        Option(
+            metavar="NAME",
+            help="Beyond the frame: unknown, zero, periodic, reflexive, mirror or nearest.",
+        ),
+    ] = "unknown",
+    uncertainty: Annotated[
+        bool, Option("--uncertainty", help="Also write a 95% interval; needs --method bayes.")
+    ] = False,
     seed: Seed = 0,
     device: Device = "auto",
     overwrite: Overwrite = False,
@@ -84,7 +94,9 @@ def restore(
     from unmar.app import batch, restoring
 
     with _reporting():
-        settings = restoring.Settings(damage, psf, mask, noise, scale, method, prior, seed, device)
+        settings = restoring.Settings(
+            damage, psf, mask, noise, scale, method, prior, boundary, uncertainty, seed, device
+        )
         paths = batch.expand(inputs)
         succeeded = batch.run(
             paths, restoring.Restorer(paths, output, settings, overwrite), as_json
@@ -127,7 +139,8 @@ def degrade(
         str | None,
         Option(
             metavar="SPEC",
-            help="shake[:SIZE[,INTENSITY]], line:LENGTH[,ANGLE], disc:RADIUS, gaussian:STD or moffat:WIDTH[,BETA].",
+            help="shake[:SIZE[,INTENSITY]], line:LENGTH[,ANGLE], disc:RADIUS, "
+            "gaussian:STD or moffat:WIDTH[,BETA].",
         ),
     ] = None,
     psf: Annotated[Path | None, Option(metavar="FILE", help="Blur with this kernel.")] = None,

@@ -61,7 +61,7 @@ def degrade_file(source: Path, target: str | None, recipe: Recipe, overwrite: bo
         image = noise.quantised(image, recipe.bits)
     damaged = replace(picture, pixels=encoding.pixels(image))
     written = outputs.write(
-        path, damaged, kernel if recipe.blur else None, missing if recipe.drop else None
+        path, damaged, psf=kernel if recipe.blur else None, mask=missing if recipe.drop else None
     )
     return Outcome({**written, "seed": recipe.seed}, f"wrote {path}")
 

@@ -56,20 +56,16 @@ class Outputs:
         return self.claim(path)
 
     def write(
-        self, path: Path, picture: files.Picture, psf: np.ndarray | None, missing: np.ndarray | None
+        self, path: Path, picture: files.Picture, **companions: np.ndarray | None
     ) -> dict[str, str]:
-        """Write a result, and beside it the kernel and mask as --psf and --mask take them."""
+        """Write a result, and beside it NAME.psf.tif and the like. Returns the paths by name."""
         planned = {"output": (path, picture)}
-        if psf is not None:
-            planned["psf"] = (
-                self.claim(path.with_suffix(".psf.tif")),
-                files.Picture(psf.astype(np.float32)),
-            )
-        if missing is not None:
-            planned["mask"] = (
-                self.claim(path.with_suffix(".mask.png")),
-                files.Picture(255 * missing.astype(np.uint8)),
-            )
+        for name, values in companions.items():
+            if values is not None:
+                is_mask = values.dtype == bool
+                pixels = 255 * values.astype(np.uint8) if is_mask else values.astype(np.float32)
+                where = path.with_suffix(f".{name}.{'png' if is_mask else 'tif'}")
+                planned[name] = self.claim(where), files.Picture(pixels)
         for where, content in planned.values():
             files.write(where, content)
         return {name: str(where) for name, (where, _) in planned.items()}

@@ -20,6 +20,8 @@ class Settings:
     scale: int
     method: str
     prior: str
+    boundary: str
+    uncertainty: bool
     seed: int
     device: str
 
@@ -39,7 +41,9 @@ class Restorer:
         result = pipeline.restore(picture, **self._options)
         psf = result.psf if self._options["psf"] is None else None
         mask = result.mask if self._options["mask"] is None else None
-        written = self._outputs.write(path, result.picture, psf, mask)
+        maps = {name: getattr(result, name) for name in ("lower", "upper", "std")}
+        written = self._outputs.write(path, result.picture, psf=psf, mask=mask, **maps)
+        doubt = "" if result.details.get("converged", True) else " The method had not converged."
         return Outcome(
-            written | result.record(), f"{result} Wrote {path} in {result.seconds:.1f} s."
+            written | result.record(), f"{result} Wrote {path} in {result.seconds:.1f} s.{doubt}"
         )

@@ -45,7 +45,7 @@ def conditions(image: Tensor, noise: float, jpeg_error: float, missing_share: fl
 class BlurClassifier(nn.Module):
     """The log odds of blur. Every direction is treated alike, then the results are pooled."""
 
-    def __init__(self, width: int = 96) -> None:
+    def __init__(self, width: int = 64) -> None:
         super().__init__()
         features = _BANDS * _STATISTICS
         self.each = nn.Sequential(

@@ -17,17 +17,16 @@ from unmar.blind.jpeg import Compression, find_compression
 from unmar.blind.kernel import estimate_kernel
 from unmar.blind.mask import find_missing
 from unmar.blind.noise import coarse_noise, estimate_noise
-from unmar.blind.regions import busiest
+from unmar.blind.regions import REGION, busiest
 from unmar.errors import InputError
 from unmar.operators import Mask
 from unmar.operators.psf import spread
 
 KINDS = ("blur", "jpeg", "lowres", "missing")
-REGION = 512
 # The tests' models are not exact, so evidence alone never gives odds beyond about 1000 to 1.
 _SUREST = 7.0
 # The classifier was trained on even odds. Most photographs are sharp, and a false alarm does harm.
-_BLUR_PRIOR = -1.0
+_BLUR_PRIOR = -1.5
 _LEAST_SPREAD = 0.8
 # Softness that disappears when a photograph is shown this large is not damage.
 _VIEWING_SIDE = 1600
@@ -179,7 +178,7 @@ def _find_blur(
         ceil(max(image.shape[-2:]) / _VIEWING_SIDE), ceil(min(image.shape[-2:]) / REGION)
     )
     view = F.avg_pool2d(image, reduction)
-    jpeg_error = compression.operator((8, 8)).typical_error if compression and reduction == 1 else 0
+    jpeg_error = compression.typical_error if compression and reduction == 1 else 0
     evidence = blur.blur_log_odds(
         view[(..., *busiest(view, REGION))], noise / reduction, jpeg_error, missing_share
     )

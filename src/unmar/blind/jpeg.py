@@ -40,6 +40,10 @@ class Compression:
         distances = (weight * np.log(_all_tables()[:, 0] / self.tables[0]) ** 2).sum((1, 2))
         return int(distances.argmin()) + 1
 
+    @property
+    def typical_error(self) -> float:
+        return self.operator((8, 8)).typical_error
+
     def operator(self, shape: tuple[int, ...]) -> Jpeg:
         return Jpeg(self.tables, shape, self.subsampling, self.offset)
 

@@ -1,5 +1,6 @@
 """Estimating an unknown blur kernel, from coarse to fine."""
 
+from dataclasses import replace
 from functools import cache
 from math import ceil, log2
 
@@ -8,14 +9,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from unmar.blind.evidence import implausibility
 from unmar.blind.kernel_fit import centroid, resampled, unit_sum
 from unmar.blind.kernel_network import Guess, KernelNetwork
+from unmar.blind.regions import REGION, busiest
 from unmar.networks import weights
 from unmar.operators import psf
 from unmar.progress import track
 
 LARGEST_RADIUS = 50
 _COARSEST_RADIUS = 5.5
+# (length over the coarsest support, angle) of the lines that the search starts from, beside a dot.
+_STARTS = [(0.65, angle) for angle in (0, 45, 90, 135)] + [(0.4, angle) for angle in (22, 112)]
+# By levels left to go: how many kernels survive, the sizes that each is tried at, and the rounds.
+_PLAN = {3: (3, (1, 0.75, 1.3), 4), 2: (2, (1, 0.85, 1.2), 3), 1: (2, (1,), 3), 0: (1, (1,), 3)}
+_COARSE_ROUNDS = 5
 
 
 class Pyramid:
@@ -52,7 +60,8 @@ class Pyramid:
             middle = (new / zoom - old) / 2 - offset
             sharp = resampled(coarser.sharp, blurred.shape[-2:], zoom, middle, "border")
             kernel = centred(coarser.kernel, radius, zoom)
-        return Guess(blurred, self._noise * scale, sharp, kernel, scale)
+        noise = scale * self._noise.expand(len(sharp), -1, -1, -1)
+        return Guess(blurred.expand_as(sharp), noise, sharp, kernel, scale)
 
 
 def centred(kernel: Tensor, radius: int, zoom: float = 1) -> Tensor:
@@ -69,14 +78,62 @@ def _shipped_network() -> KernelNetwork:
 def estimate_kernel(image: Tensor, noise: float) -> np.ndarray:
     """The blur kernel of an image (1, channels, height, width), centred on its centroid.
 
-    Its radius is at most a seventh of the shorter side, and at most LARGEST_RADIUS.
+    Several kernels are refined side by side, and the least plausible are dropped as the scale
+    gets finer. The radius is at most a seventh of the shorter side, and at most LARGEST_RADIUS.
     """
     network = _shipped_network().to(image.device)
     radius = min(min(image.shape[-2:]) // 7, LARGEST_RADIUS)
     pyramid = Pyramid(image, image.new_tensor(noise), radius)
-    guess = pyramid.enter(pyramid.scales[0])
-    for scale in track(pyramid.scales, "estimating the blur"):
-        guess = guess if scale == guess.scale else pyramid.enter(scale, guess)
-        for _ in range(6 if scale < 0.6 else 3):
+    guess = _starts(pyramid.enter(pyramid.scales[0]))
+    for level, scale in enumerate(track(pyramid.scales, "estimating the blur")):
+        rounds = _COARSE_ROUNDS
+        if level and (plan := _PLAN.get(len(pyramid.scales) - 1 - level)):
+            survivors, sizes, rounds = plan
+            guess = _resized(pyramid.enter(scale, _best(guess, survivors)), sizes)
+        elif level:
+            guess = pyramid.enter(scale, guess)
+        for _ in range(rounds):
             guess = network(guess)
-    return psf.normalised(psf.trimmed(centred(guess.kernel, radius)[0, 0].cpu().numpy()))
+    kernel = centred(_best(guess, 1).kernel, radius)
+    return psf.normalised(psf.trimmed(kernel[0, 0].cpu().numpy()))
+
+
+def _starts(guess: Guess) -> Guess:
+    size = guess.kernel.shape[-1]
+    lines = np.stack([psf.line(share * size, angle, size) for share, angle in _STARTS])
+    kernels = torch.cat([guess.kernel, guess.kernel.new_tensor(lines)[:, None]])
+    return replace(guess.select(torch.zeros(len(kernels), dtype=torch.long)), kernel=kernels)
+
+
+def _best(guess: Guess, count: int) -> Guess:
+    return (
+        guess.select(implausibility(guess).argsort()[:count])
+        if len(guess.kernel) > count
+        else guess
+    )
+
+
+def _resized(guess: Guess, sizes: tuple[float, ...]) -> Guess:
+    """Each kernel at each size. The rounds mend a kernel's shape far sooner than its length."""
+    radius = guess.kernel.shape[-1] // 2
+    kernels = [guess.kernel if size == 1 else centred(guess.kernel, radius, size) for size in sizes]
+    copies = torch.arange(len(guess.kernel)).repeat(len(sizes))
+    return replace(guess.select(copies), kernel=torch.cat(kernels))
+
+
+def refine_kernel(blurred: Tensor, sharp: Tensor, kernel: np.ndarray, noise: float) -> np.ndarray:
+    """One more round of estimation, from a better sharp image. The kernel keeps its shape."""
+    window = (..., *busiest(blurred, REGION))
+    radius = max(kernel.shape) // 2
+    margins = [(radius - n // 2,) * 2 for n in kernel.shape]
+    pyramid = Pyramid(blurred[window], blurred.new_tensor(noise), radius + 1)
+    guess = replace(
+        pyramid.enter(1),
+        sharp=pyramid.view(sharp[window], 1),
+        kernel=blurred.new_tensor(np.pad(kernel, margins))[None, None],
+        rounds=1,
+    )
+    refined = centred(_shipped_network()(guess).kernel, radius)[0, 0].cpu().numpy()
+    return psf.normalised(
+        refined[tuple(slice(m, m + n) for (m, _), n in zip(margins, kernel.shape, strict=True))]
+    )

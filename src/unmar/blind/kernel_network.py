@@ -26,6 +26,11 @@ class Guess:
     scale: float
     rounds: int = 0
 
+    def select(self, indices: Tensor) -> "Guess":
+        parts = self.blurred, self.noise, self.sharp, self.kernel
+        blurred, noise, sharp, kernel = (part[indices] for part in parts)
+        return replace(self, blurred=blurred, noise=noise, sharp=sharp, kernel=kernel)
+
 
 class KernelNetwork(nn.Module):
     """Deconvolve, predict sharp edges and which to trust, fit the kernel to them, and tidy it.
@@ -60,10 +65,10 @@ class KernelNetwork(nn.Module):
         scene = scene + F.pad(0.05 * change, margins)
         trusted, ignored = (F.pad(gate.sigmoid(), margins) for gate in gates.split(1, dim=1))
 
-        gradients = _gradients(scene)
-        edges = trusted * (gradients + F.pad(0.05 * extra, margins))
-        model = edges + (1 - trusted) * (1 - ignored) * gradients
-        misfit = seen * (_gradients(blurred) - filtered(model, transfer, grid))
+        slopes = gradients(scene)
+        edges = trusted * (slopes + F.pad(0.05 * extra, margins))
+        model = edges + (1 - trusted) * (1 - ignored) * slopes
+        misfit = seen * (gradients(blurred) - filtered(model, transfer, grid))
         support = neighbourhood(guess.kernel)
         fitted, step = fit_kernel(guess.kernel, support, edges, misfit)
         kernel = unit_sum(support * self._tidied(fitted, guess.kernel, step, embedding))
@@ -83,10 +88,8 @@ class KernelNetwork(nn.Module):
 def _deconvolve(guess: Guess, transfer: Tensor, seen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """On the grid: the data completed, and deconvolved towards the last sharp image and towards 0."""
     grid = tuple(seen.shape)
-    impulse = torch.zeros_like(seen)[None]
-    impulse[0, 0, 0] = 1
-    roughness = torch.fft.rfft2(_gradients(impulse)).abs().square().sum(0)
-    weight, power = roughness * (guess.noise**2 + 0.005**2) / 0.06**2, transfer.abs().square()
+    weight = roughness(grid, seen) * (guess.noise**2 + 0.005**2) / 0.06**2
+    power = transfer.abs().square()
     scene = _wrapped(guess.sharp, grid)
     predicted = filtered(scene, transfer, grid)
     inverse = 1 / (power + 3 * weight)
@@ -106,8 +109,14 @@ def _wrapped(x: Tensor, grid: tuple[int, ...]) -> Tensor:
     return x.contiguous()
 
 
-def _gradients(x: Tensor) -> Tensor:
+def gradients(x: Tensor) -> Tensor:
     return torch.cat([x - x.roll(1, axis) for axis in (-2, -1)], dim=-3)
+
+
+def roughness(grid: tuple[int, ...], like: Tensor) -> Tensor:
+    """The squared gain of `gradients` at each frequency of a real FFT."""
+    rows, columns = torch.fft.fftfreq(grid[0]), torch.fft.rfftfreq(grid[1])
+    return 4 * ((torch.pi * rows[:, None]).sin() ** 2 + (torch.pi * columns).sin() ** 2).to(like)
 
 
 def _context(guess: Guess) -> Tensor:

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+# The side of the window on which blur is judged and its kernel estimated.
+REGION = 512
 _CELL = 16
 
 

@@ -34,15 +34,30 @@ class Encoding:
 
     def pixels(self, image: Tensor) -> np.ndarray:
         """The tensor in the original type, range and channels. It may have another size."""
-        colours = 3 if self.channels > (2,) else 1
-        values = image[0].expand(colours, -1, -1).permute(1, 2, 0).cpu().numpy()
-        values = values.astype(np.result_type(self.dtype, np.float32)) * self.span + self.black
-        if self.alpha is not None:
-            alpha = Resize(self.alpha.shape, values.shape[:2], "bilinear")(self.alpha)
-            values = np.dstack([values, alpha])
+        values = self._stored(image, self.black, 1)
         if self.dtype.kind != "f":
             values = values.round().clip(np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
-        return values.astype(self.dtype).reshape(*values.shape[:2], *self.channels)
+        return values.astype(self.dtype)
+
+    def measure(self, image: Tensor, is_level: bool) -> np.ndarray:
+        """Levels or differences, shaped like `pixels`, as float32 in the units of noise levels."""
+        values = self._stored(image, self.black * is_level, is_level)
+        if self.dtype.kind != "f" and is_level:
+            return (
+                ((values - np.iinfo(self.dtype).min) * self.unit / self.span)
+                .clip(0, 1)
+                .astype(np.float32)
+            )
+        return (values * self.unit / self.span).astype(np.float32)
+
+    def _stored(self, image: Tensor, black: float, alpha_gain: float) -> np.ndarray:
+        colours = 3 if self.channels > (2,) else 1
+        values = image[0].expand(colours, -1, -1).permute(1, 2, 0).cpu().numpy()
+        values = values.astype(np.result_type(self.dtype, np.float32)) * self.span + black
+        if self.alpha is not None:
+            alpha = Resize(self.alpha.shape, values.shape[:2], "bilinear")(self.alpha)
+            values = np.dstack([values, alpha_gain * alpha])
+        return values.reshape(*values.shape[:2], *self.channels)
 
 
 def encode(pixels: np.ndarray) -> tuple[Tensor, Encoding]:

@@ -44,12 +44,14 @@ def tikhonov(
     noise: float | None = None,
     tau: float = 1.01,
     shape: Sequence[int] | None = None,
+    tolerance: float = 1e-9,
 ) -> Regularised:
     """argmin |A x - y|^2 + alpha |L x|^2, with L the identity unless `regulariser` is given.
 
     `alpha` is a number or a rule. "gcv" minimises |A x - y|^2 / (m - trace of the influence
     matrix)^2. "lcurve" takes the corner of log |L x| against log |A x - y|. "discrepancy" makes
     |A x - y| = tau noise sqrt(m), so it needs the noise's standard deviation.
+    `tolerance` is for conjugate gradients, which run where no transform diagonalises the problem.
     """
     path = _Path(Arrangement(operator, data, shape), regulariser)
     if alpha == "discrepancy":
@@ -59,10 +61,11 @@ def tikhonov(
     elif alpha == "gcv":
         alpha = path.minimise(path.cross_validation)
     elif alpha == "lcurve":
-        alpha = path.minimise(path.bend)
+        # An L-curve that has hardly bent is not yet at its corner.
+        alpha = path.minimise(path.bend, below=-0.1)
     elif isinstance(alpha, str) or not 0 < alpha < inf:
         raise InputError(f"alpha must be positive or one of {', '.join(RULES)}, not {alpha!r}")
-    return path.solution(alpha)
+    return path.solution(alpha, tolerance)
 
 
 def minimum_norm(
@@ -134,12 +137,13 @@ class _Path:
         signs = torch.randn(given.y.shape, generator=generator).sign().double()
         self._targets = forward.adjoint(torch.cat([given.y, signs]))
         self._last: Tensor | None = None
+        self._stalled = False
         self._norms = cache(self._measure)
 
-    def solution(self, alpha: float) -> Regularised:
+    def solution(self, alpha: float, tolerance: float) -> Regularised:
         system, given = self._system, self._given
         start = None if self._last is None else self._last[:1]
-        found = system.solve([1, alpha], self._targets[:1], start)
+        found = system.solve([1, alpha], self._targets[:1], start, tolerance)
         route = f"{system.basis.name} basis" + (
             "" if all(system.exact) else " and conjugate gradients"
         )
@@ -168,14 +172,16 @@ class _Path:
         )
         return ratio * (1 + slope * (1 + ratio)) / (slope * (1 + ratio**2) ** 1.5)
 
-    def minimise(self, criterion: Callable[[float], float]) -> float:
-        """Walk down from large alpha until the criterion has got worse for long, then refine."""
+    def minimise(self, criterion: Callable[[float], float], below: float = inf) -> float:
+        """Walk down from large alpha until the criterion has got worse for long, then refine.
+
+        Smaller alpha has only minima and corners that belong to the noise, or to rounding.
+        """
         grid, values = log(self._unit) + log(10) * _DECADES, []
-        patience = len(grid) if all(self._system.exact) else 3
         for log_alpha in grid:
             values.append(criterion(log_alpha))
-            # A flat L-curve at large alpha is not yet its corner.
-            if len(values) - np.argmin(values) > patience and not -1 < min(values) <= 0:
+            passed = len(values) - np.argmin(values) > 4 and min(values) < below
+            if passed or self._stalled:
                 break
         best = grid[np.argmin(values)]
         bounds = best - log(10) / 2, best + log(10) / 2
@@ -200,7 +206,8 @@ class _Path:
             return *self._sizes(system.solve(weights, self._targets[:1]).x), system.shares(weights)[
                 0
             ]
-        self._last = system.solve(weights, self._targets, self._last, 1e-6, 150).x
+        solution = system.solve(weights, self._targets, self._last, 1e-6, 200)
+        self._last, self._stalled = solution.x, not solution.converged
         return *self._sizes(self._last[:1]), float((self._last[1] * self._targets[1]).sum())
 
     def _sizes(self, x: Tensor) -> tuple[float, float]:

@@ -1,0 +1,56 @@
+"""Ranking rival blur kernels by how well each explains the blurred image."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from unmar.blind.kernel_network import Guess, gradients, roughness
+from unmar.operators.fourier import transfer_function
+
+# A kernel's estimated zeros are never quite in the right place, so they are partly filled in.
+_ZERO_FILL = 0.1
+_SPARSITY_WEIGHT = 0.7
+
+
+def implausibility(guess: Guess) -> Tensor:
+    """For each kernel of the batch, roughly minus the log evidence for each pixel.
+
+    One term is Whittle's likelihood of the spectrum if the sharp image's falls as a power law. It
+    charges for blur that the image does not show, and ignores phase. The other rewards a
+    deconvolved image whose gradients are concentrated in few places, which takes the right phase.
+    """
+    shape = guess.blurred.shape[-2:]
+    spectrum, rough = _periodic_spectrum(guess.blurred), roughness(shape, guess.blurred)
+    transfer, noise = transfer_function(guess.kernel, shape), guess.noise**2
+    gain, power = transfer.abs().square(), spectrum.abs().square()
+    filled = gain + _ZERO_FILL * gain.mean((2, 3), keepdim=True)
+    fits = [_whittle(power, filled / (rough + 1e-4) ** slope, noise) for slope in (1, 1.25, 1.5)]
+
+    damping = rough * (noise + 0.004**2) / 0.06**2
+    sharp = torch.fft.irfft2(spectrum * transfer.conj() / (gain + damping), shape)
+    inside = slice(guess.kernel.shape[-1] // 4 + 1, -(guess.kernel.shape[-1] // 4) - 1)
+    energy = gradients(sharp)[..., inside, inside].square().mean(1, keepdim=True) + 1e-12
+    local = F.avg_pool2d(energy, 3, 1) / energy.mean((2, 3), keepdim=True)
+    return torch.stack(fits).amin(0) + _SPARSITY_WEIGHT * (local + 0.05).log().mean((1, 2, 3))
+
+
+def _whittle(power: Tensor, form: Tensor, noise: Tensor) -> Tensor:
+    """Minus the log likelihood of `power` under the best multiple of `form`, plus the noise."""
+    signal = 0.005 * form
+    for _ in range(6):
+        weight = signal / (signal + noise)
+        ratio = (weight * power / (signal + noise)).sum((2, 3), True) / weight.sum((2, 3), True)
+        signal = signal * ratio.clamp_min(1e-2)
+    return ((signal + noise).log() + power / (signal + noise)).mean((1, 2, 3))
+
+
+def _periodic_spectrum(image: Tensor) -> Tensor:
+    """The FFT without the mean and the cross that jumps at the frame would add (Moisan, 2011)."""
+    jumps = torch.zeros_like(image)
+    for axis in -2, -1:
+        jump = image.select(axis, -1) - image.select(axis, 0)
+        jumps.select(axis, 0).add_(jump)
+        jumps.select(axis, -1).sub_(jump)
+    rough = roughness(image.shape[-2:], image)
+    whole, edges = torch.fft.rfft2(torch.stack([image, jumps]), norm="ortho")
+    return torch.where(rough > 0, whole + edges / rough, 0)
