@@ -15,7 +15,7 @@ from unmar.bayes import (
     PoissonNoise,
     Problem,
 )
-from unmar.operators import BOUNDARIES, Convolution, psf
+from unmar.operators import BOUNDARIES, Convolution, Identity, psf
 
 pytestmark = pytest.mark.filterwarnings("error::unmar.bayes.ConvergenceWarning")
 A = np.array([[1.0, 0.6], [0.3, -0.8], [0.5, 0.5]])
@@ -43,9 +43,7 @@ def misfit(x):
     return ((x @ A.T - Y) ** 2).sum(-1) / 2
 
 
-@pytest.mark.parametrize(
-    "sampler", ["gaussian", "hmc", "gibbs", "mh", "cwmh", "pcn", "fast", "ugla"]
-)
+@pytest.mark.parametrize("sampler", ["gaussian", "hmc", "gibbs", "mh", "cwmh", "pcn", "ugla"])
 def test_gaussian_posterior_matches_its_closed_form(sampler):
     centre = np.array([0.5, -1.0])
     covariance = np.linalg.inv(4 * A.T @ A + 2 * np.eye(2))
@@ -53,7 +51,7 @@ def test_gaussian_posterior_matches_its_closed_form(sampler):
         6400, 1600, chains=16, sampler=sampler
     )
     assert_moments(posterior.draws, covariance @ (4 * A.T @ Y + 2 * centre), covariance.diagonal())
-    assert posterior.exact == (sampler not in ("fast", "ugla"))
+    assert posterior.exact == (sampler != "ugla")
 
 
 @pytest.mark.parametrize("sampler", ["hmc", "gibbs", "mh", "cwmh"])
@@ -65,6 +63,19 @@ def test_lmrf_posterior_matches_quadrature(sampler):
         9600, 1600, chains=16, sampler=sampler
     )
     assert_moments(posterior.draws, *quadrature(log_density, (-3, 3), (-3, 3)))
+
+
+def test_fast_sampler_is_within_its_stated_bias_of_quadrature():
+    """Here 2,400 values are independent copies of one posterior."""
+    mean, variance = quadrature(
+        lambda x: (-2 * (x - 0.6) ** 2 - 5 * np.abs(x))[:, 0], (-4, 4), points=4001
+    )
+    posterior = Problem(
+        Identity((2400,)), np.full(2400, 0.6), Laplace(5), GaussianNoise(4)
+    ).sample()
+    assert posterior.sampler == "fast"
+    assert posterior.mean.mean() == pytest.approx(mean[0], abs=0.04 * variance[0] ** 0.5)
+    assert posterior.std.mean() == pytest.approx(variance[0] ** 0.5, rel=0.03)
 
 
 def test_ugla_is_near_but_not_at_the_lmrf_posterior():

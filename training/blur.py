@@ -95,7 +95,8 @@ def main() -> None:
     def score() -> str:
         detail, context, label = (column.to(options.device) for column in unseen)
         said = (network(detail, context) > 0).float()
-        return f"held out: finds {said[label == 1].mean():.3f}, false alarms {said[label == 0].mean():.3f}"
+        found, false = (said[label == truth].mean() for truth in (1, 0))
+        return f"held out: finds {found:.3f}, false alarms {false:.3f}"
 
     loop.fit(network, loss, score, options)
     weights.save(network, options.output)

@@ -36,7 +36,7 @@ def known_pixels(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray
     """False where pixels were dropped, scratched out or cut out."""
     if rng.random() < 0.55:
         return rng.random(shape) > rng.uniform(0.1, 0.8)
-    canvas = Image.new("1", shape[::-1], 1)
+    canvas = Image.new("1", (shape[1], shape[0]), 1)
     draw = ImageDraw.Draw(canvas)
     for _ in range(rng.integers(2, 6)):
         points = rng.uniform(0, shape[::-1], (3, 2))

@@ -57,7 +57,7 @@ class Deconvolution:
         self.guess = self.pyramid.enter(scales[0])
 
     def skip_ahead(self, rng: np.random.Generator) -> None:
-        """Start part way, from true kernels made too long, too short or uneven, for a few rounds."""
+        """Do only a few rounds, from true kernels made too long, too short or uneven."""
         first = rng.integers(len(self.plan) - 2)
         self.plan = self.plan[first : first + 8]
         guess, kernels = self.pyramid.enter(self.plan[0]), []
@@ -65,8 +65,8 @@ class Deconvolution:
             zoom = guess.scale * np.exp(0.25 * rng.standard_normal())
             wrong = ndimage.gaussian_filter(true, rng.uniform(0.4, 0.9) / zoom, mode="constant")
             kernel = torch.tensor(wrong[None, None]).to(guess.kernel)
-            kernel = centred(kernel, guess.kernel.shape[-1] // 2, zoom)[0, 0].cpu().numpy()
-            kernels.append(damage.misjudged(rng, kernel))
+            kernel = centred(kernel, guess.kernel.shape[-1] // 2, zoom)
+            kernels.append(damage.misjudged(rng, kernel[0, 0].cpu().numpy()))
         self.guess = replace(
             guess, kernel=torch.tensor(np.stack(kernels))[:, None].to(guess.kernel)
         )
@@ -87,7 +87,7 @@ class Deconvolution:
 
 def _example(
     rng: np.random.Generator, photographs: Photographs, side: int, radius: int
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, ...]:
     scene = photographs.batch(rng, 1, min(side + 2 * radius, 256), grey=rng.random() < 0.15)
     reach = rng.uniform(0.05, 1.6) * radius
     kernel = damage.kernel(rng, 2 * int(np.clip(reach, 2, radius)) + 1, stretched=True)
@@ -158,7 +158,7 @@ def power(spectrum: Tensor) -> Tensor:
 
 
 def main() -> None:
-    options = loop.arguments(__doc__, "kernel", steps=20_000).parse_args()
+    options = loop.arguments(__doc__, "kernel", steps=17_000).parse_args()
     train, held_out = split(options.photographs)
     photographs, others = Photographs(train), Photographs(held_out)
     torch.manual_seed(options.seed)

@@ -36,7 +36,7 @@ def fit(
     Hidden convolutions use Muon and the rest Adam. The rates hold, then fall linearly to zero.
     """
     torch.set_flush_denormal(True)
-    hidden, other = [], []
+    hidden, other = list[Tensor](), list[Tensor]()
     for name, weight in network.named_parameters():
         is_hidden = weight.ndim == 4 and not {"head", "tail"} & set(name.split("."))
         (hidden if is_hidden else other).append(weight)

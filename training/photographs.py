@@ -32,7 +32,7 @@ class Photographs:
         """One randomly turned (height, width, 3) uint8 crop, at most `size` a side."""
         image = self.images[rng.integers(len(self.images))]
         top, left = (rng.integers(max(side - size, 0) + 1) for side in image.shape[:2])
-        crop = np.rot90(image[top : top + size, left : left + size], rng.integers(4))
+        crop = np.rot90(image[top : top + size, left : left + size], int(rng.integers(4)))
         return crop[:, ::-1] if rng.random() < 0.5 else crop
 
     def batch(self, rng: np.random.Generator, count: int, size: int, grey: bool = False) -> Tensor:

@@ -180,7 +180,8 @@ def main() -> None:
         denoised = torch.cat(
             curriculum.apply([Example(one, one, 0.1, hint, 1) for one in x.split(1)])
         )
-        return f"held out at sigma 0.1: {-10 * (denoised.cpu() - clean).square().mean().log10():.2f} dB"
+        error = (denoised.cpu() - clean).square().mean()
+        return f"held out at sigma 0.1: {-10 * error.log10():.2f} dB"
 
     loop.fit(network, curriculum.loss, score, options)
     weights.save(network, options.output, widths=options.widths, blocks=options.blocks)

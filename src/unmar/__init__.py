@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from unmar import progress
 from unmar.errors import InputError
 
 if TYPE_CHECKING:
@@ -10,7 +11,7 @@ if TYPE_CHECKING:
     from unmar.result import Identification, Result
 
 __version__ = "0.1.0"
-__all__ = ["Identification", "InputError", "Result", "identify", "restore"]
+__all__ = ["Identification", "InputError", "Result", "identify", "progress", "restore"]
 
 
 def __getattr__(name: str) -> Any:

@@ -18,7 +18,7 @@ Source = str | Path | np.ndarray | Image.Image | Tensor | files.Picture
 
 
 def picture(source: Source) -> files.Picture:
-    """A tensor has its channels first, as (height, width), (channels, ...) or (1, channels, ...)."""
+    """A tensor is (height, width), (channels, height, width) or a batch of one of those."""
     if isinstance(source, files.Picture):
         return source
     if isinstance(source, str | Path):

@@ -93,7 +93,10 @@ def restore(
         restored = import_module(f"unmar.methods.{method}").restore(job)
     untouched = restored.image is tensor and picture.pixels.dtype == encoding.dtype
     pixels = picture.pixels.copy() if untouched else encoding.pixels(restored.image)
-    maps = {name: encoding.measure(x, name != "std") for name, x in restored.uncertainty.items()}
+    maps: dict[str, Any] = {
+        name: inputs.like(image, encoding.measure(x, name != "std"))
+        for name, x in restored.uncertainty.items()
+    }
     dpi = picture.metadata.dpi and (
         scale * picture.metadata.dpi[0],
         scale * picture.metadata.dpi[1],
@@ -105,7 +108,7 @@ def restore(
         method=method,
         prior={"bayes": "lmrf", "tikhonov": "none"}.get(method, prior.name),
         details=restored.details,
-        **{name: inputs.like(image, values) for name, values in maps.items()},
+        **maps,
         seed=seed,
         seconds=time.perf_counter() - began,
     )

@@ -32,7 +32,7 @@ def deconvolution_1d(
     """A signal of "steps", a "sinc" or a "hat", blurred by a Gaussian of sd size / 40."""
     psf = psfs.gaussian(size / 40).sum(0) if psf is None else psf
     operator = Convolution(psf, (size,), boundary)
-    t = np.linspace(-1, 1, *operator.input_shape)
+    t = np.linspace(-1, 1, operator.input_shape[0])
     signals = {
         "steps": 1.0 * (np.abs(t + 0.35) < 0.25) + 0.5 * (np.abs(t - 0.4) < 0.15),
         "sinc": np.sinc(5 * t),

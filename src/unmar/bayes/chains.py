@@ -42,7 +42,7 @@ def run(
     seed: int,
     memory: float,
 ) -> Run:
-    """`draws` and `warmup` are for each chain, and `memory` is the bytes that kept draws may take."""
+    """`draws` and `warmup` are for each chain; kept draws may take `memory` bytes."""
     random = Generator().manual_seed(seed)
     state, tunings = _scattered(model, chains, random), [block.tuning for block in blocks]
     logs = [torch.zeros_like(tuning) for tuning in tunings]

@@ -17,7 +17,7 @@ Values = float | np.ndarray | Tensor
 
 
 class Distribution(ABC):
-    """A prior on an unknown whose last axes have the shape `grid`, for each of `copies` channels."""
+    """A prior on an unknown whose last axes have the shape `grid`, in `copies` channels."""
 
     @abstractmethod
     def factor(self, grid: Shape, copies: int) -> Factor: ...

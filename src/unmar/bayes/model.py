@@ -44,7 +44,7 @@ class Model:
         return torch.stack([factor.statistic(x) for factor in self.factors])
 
     def energy(self, state: State) -> Tensor:
-        """Minus the log density of x given the strengths, up to a constant. NaN counts as infinite."""
+        """Minus the log density of x given the strengths, plus a constant. NaN is infinite."""
         return (state.strengths * self.statistics(state.x)).sum(0).nan_to_num(torch.inf, torch.inf)
 
     def precisions(self, strengths: Tensor) -> list[Tensor]:
@@ -114,7 +114,7 @@ def _first_strengths(factors: Sequence[Factor], start: Tensor) -> Tensor:
 
 
 def _improved(model: Model, weights: list[float]) -> Tensor:
-    """The stand-ins' best x or, if the true model finds that worse or impossible, part of the way."""
+    """The stand-ins' best x or, if the true model finds that worse, part of the way."""
     x, likelihood = model.centre.x, model.factors[0]
     pulls = [
         weighted(x.new_tensor(w), f.gradient(x))

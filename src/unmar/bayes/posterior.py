@@ -110,7 +110,7 @@ class Posterior:
     def problems(self) -> list[str]:
         """Why the result cannot be trusted; empty if nothing was found."""
         found = [
-            f"{name} has not converged (R-hat {d['rhat']:.2f}, {d['ess']:.0f} effective draws): draw more"
+            f"{name} has not converged (R-hat {d['rhat']:.2f}, ESS {d['ess']:.0f}): draw more"
             for name, d in self.diagnostics.items()
             if not (d["rhat"] <= _WORST_RHAT and d["ess"] >= _LEAST_ESS)
         ]
@@ -182,8 +182,8 @@ class Posterior:
     def __repr__(self) -> str:
         chains, draws = self.watched.shape[:2]
         lines = [
-            f"Posterior of shape {tuple(self.mean.shape)}: {chains} chains of {draws} draws from the "
-            f"{self.sampler} sampler, which is {'exact' if self.exact else 'approximate'}"
+            f"Posterior of shape {tuple(self.mean.shape)}: {chains} chains of {draws} draws "
+            f"from the {self.sampler} sampler, which is {'exact' if self.exact else 'approximate'}"
         ]
         for name, found in self.diagnostics.items():
             value = (

@@ -96,7 +96,7 @@ class Problem:
         chains = (4 if prod(self._shape) <= samplers.SMALL else 2) if chains is None else chains
         if chains < 1 or draws < 4 * chains or (warmup or 0) < 0 or memory <= 0:
             raise InputError(
-                "sampling needs a chain, 4 draws for each chain, some memory and no negative warm-up"
+                "chains and memory must be positive, with 4 draws a chain and warm-up at least 0"
             )
         with torch.no_grad():
             blocks = samplers.sweep(self._model, sampler)
@@ -106,10 +106,9 @@ class Problem:
             raise InputError(f"the {blocks[0].name} sampler diverged on this problem; use hmc")
         hyper = zip(self._factors, run.strengths, strict=True)
         posterior = Posterior(
-            *(
-                self._answer(x, leading)
-                for x, leading in ((run.mean, 0), (run.std, 0), (run.kept, 2))
-            ),
+            mean=self._answer(run.mean, 0),
+            std=self._answer(run.std, 0),
+            draws=self._answer(run.kept, 2),
             hyper={
                 f.name: self._given.answer(values)
                 for f, values in hyper
@@ -154,7 +153,7 @@ class Problem:
                 or not values.isfinite().all()
             ):
                 raise InputError(
-                    f"start must be a finite number or array of shape {self._given.operator.input_shape}"
+                    f"start must be a finite number or shaped {self._given.operator.input_shape}"
                 )
             return x + values / max(len(self._parts), 1)
         if isinstance(likelihood, Counts) and likelihood.operator.linear:
@@ -189,7 +188,7 @@ def _check_proper(factors: Sequence[Factor], start: Tensor, axes: int) -> None:
     free = [index for index, prior in enumerate(priors) if prior.rank < size]
     if len(free) > 1:
         raise InputError(
-            "the posterior is improper: a constant can move between two parts; give one a zero boundary"
+            "the posterior is improper: two parts share a free level; give one a zero boundary"
         )
     if free:
         tangent = likelihood.operator.linearised(start)
@@ -197,5 +196,5 @@ def _check_proper(factors: Sequence[Factor], start: Tensor, axes: int) -> None:
         rough = torch.randn(start.shape, generator=torch.Generator().manual_seed(0)).double()
         if tangent(level).norm() <= 1e-7 * tangent(rough).norm():
             raise InputError(
-                "the posterior is improper: neither the data nor the prior settles the mean of x; use a zero boundary"
+                "the posterior is improper: nothing settles the mean of x; use a zero boundary"
             )

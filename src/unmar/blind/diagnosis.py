@@ -139,7 +139,7 @@ def diagnose(image: Tensor, told: Told, stored: Compression | None = None) -> Di
         odds["jpeg"] = told.weigh("jpeg", evidence)
         if odds["jpeg"] > 0 and compression is None:
             raise InputError(
-                "found no JPEG block grid; if the image was resized since, give a noise level instead"
+                "found no JPEG block grid; if it was resized since, give a noise level instead"
             )
 
     enlargement = None

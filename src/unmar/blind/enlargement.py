@@ -48,12 +48,12 @@ class Enlargement:
 
 
 def find_enlargement(image: Tensor, noise: float, blocky: bool) -> tuple[Enlargement | None, float]:
-    """The likeliest enlargement and its log odds. JPEG blocks imitate one, so `blocky` asks more."""
+    """The likeliest enlargement and its log odds. JPEG imitates one, so `blocky` asks more."""
     if min(image.shape[-2:]) < 32:
         return None, _NOTHING
     grey, window = image[0].mean(0).cpu().numpy(), busiest(image, _REGION)
     axes = _Axis(grey.T, window[::-1]), _Axis(grey, window)
-    best, log_odds = None, _NOTHING
+    found = []
     for factor in _suggested_factors(axes):
         fits = [axis.fits(factor) for axis in axes]
         name = min(FILTERS, key=lambda name: sum(fit[name][0] for fit in fits))
@@ -66,8 +66,9 @@ def find_enlargement(image: Tensor, noise: float, blocky: bool) -> tuple[Enlarge
         contrast = min(shifted[0] / rows, shifted[1] / columns) / (3 if blocky else 1.4)
         closeness = (2 * noise + 0.003) ** 2 / max(rows, columns)
         odds = 15 * log(contrast) if closeness > 1 else _NOTHING
-        if odds > log_odds:
-            best, log_odds = Enlargement(grid, name), odds
+        found.append((Enlargement(grid, name), odds, (rows + columns) / factor**0.5))
+    # A finer grid that contains the true one fits too, so a coarser one is preferred.
+    best, log_odds, _ = min(found, key=lambda fit: (-min(fit[1], 0), fit[2]))
     return best, log_odds
 
 
@@ -91,7 +92,7 @@ class _Axis:
         return {name: min((self.residual(*grid, name), grid) for grid in grids) for name in FILTERS}
 
     def residual(self, start: float, step: float, filter: str) -> float:
-        """The variance for each degree of freedom that interpolation from this grid cannot explain."""
+        """The variance that interpolation from this grid cannot explain."""
         size = self._lines.shape[1]
         count, phase = ceil(size / step) + 2 * _BEYOND + 1, (self._first - start) / step % 1
         rows, columns, weights = sampling_weights(count, size, _BEYOND + phase, 1 / step, filter)

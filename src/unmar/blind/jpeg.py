@@ -76,10 +76,14 @@ def find_compression(
 
 def _find_grid(region: Tensor, ceiling: int) -> tuple[tuple[int, int], float]:
     plane = 255 * luma(region)[0, 0] - 128
-    offsets = list(product(range(8), repeat=2))
+    offsets = list(product(range(8), range(8)))
     counts = torch.stack([_counts(plane[-r % 8 :, -c % 8 :], _LOW_FREQUENCIES) for r, c in offsets])
     steps = torch.from_numpy(_all_tables()[: ceiling - 1, 0].reshape(-1, 64)[:, _LOW_FREQUENCIES])
-    totals = _evidence(counts)[..., torch.arange(steps.shape[1]), steps].sum(-1).amax((0, 2))
+    evidence = _evidence(counts)
+    standard = evidence[..., torch.arange(steps.shape[1]), steps].sum(-1).amax(2)
+    # Other tables: any steps that are coarse enough. Patterns can fake a few frequencies.
+    free = (evidence * (torch.arange(256) >= steps[-1, :, None])).amax(-1).sort().values[..., :-3]
+    totals = torch.maximum(standard, (free - 10).sum(-1)).amax(0)
     return offsets[int(totals.argmax())], float(totals.max()) - _SEARCH_COST
 
 
@@ -89,11 +93,13 @@ def _find_tables(region: Tensor, offset: tuple[int, int]) -> Compression:
     aligned = region[..., -offset[0] % 8 :, -offset[1] % 8 :]
     plane = 255 * luma(aligned)[0, 0] - 128
     totals = _evidence(_counts(plane, every))[:, torch.arange(64), standard[:, 0]].sum(-1)
-    spread, quality = divmod(int(totals.argmax()), len(standard))
+    quality = int(totals.amax(0).argmax())
     tables = standard[quality].clone()
     # Clipping shrinks coefficients, which would pass for a smaller step.
     unclipped = plane.where(((aligned > 0) & (aligned < 1)).all(1)[0], torch.nan)
-    tables[0] = _corrected(tables[0], _evidence(_counts(unclipped, every))[spread])
+    evidence = _evidence(_counts(unclipped, every))
+    spread = int(evidence.amax(-1).sum(-1).argmax())
+    tables[0] = _corrected(tables[0], evidence[spread])
     if region.shape[1] == 1:
         return Compression(tables.reshape(2, 8, 8).numpy(), "4:4:4", offset)
 

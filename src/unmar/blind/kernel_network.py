@@ -86,7 +86,7 @@ class KernelNetwork(nn.Module):
 
 @torch.no_grad()
 def _deconvolve(guess: Guess, transfer: Tensor, seen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """On the grid: the data completed, and deconvolved towards the last sharp image and towards 0."""
+    """On the grid: the data completed, and deconvolved towards the last sharp image and 0."""
     grid = tuple(seen.shape)
     weight = roughness(grid, seen) * (guess.noise**2 + 0.005**2) / 0.06**2
     power = transfer.abs().square()

@@ -6,7 +6,10 @@ apart by their flat surroundings.
 """
 
 import numpy as np
+import torch
 from scipy import ndimage
+
+from unmar.operators import Mask
 
 _TOLERANCES = (0.001, 0.01, 0.02, 0.035, 0.05, 0.08, 0.12)
 _FAR = 0.2
@@ -16,21 +19,27 @@ _NOTHING = -10.0
 
 def find_missing(image: np.ndarray) -> tuple[np.ndarray, float]:
     """For (channels, height, width): where pixels are missing, and the log odds that any are."""
-    missing, log_odds = np.zeros(image.shape[1:], dtype=bool), _NOTHING
-    if min(missing.shape) < 8:
-        return missing, log_odds
+    if min(image.shape[1:]) < 8:
+        return np.zeros(image.shape[1:], dtype=bool), _NOTHING
+    missing, log_odds = _strongest(image)
+    if log_odds <= 0:
+        return np.zeros_like(missing), log_odds
+    # Among black dropouts, highlights look like white ones. So look again only once those are gone.
+    more, odds = _strongest(Mask(~missing).guess(torch.from_numpy(image)).numpy())
+    return missing | (more & (odds > 0)), log_odds
+
+
+def _strongest(image: np.ndarray) -> tuple[np.ndarray, float]:
+    """The missing pixels of the one fill colour for which the evidence is best."""
+    best = np.zeros(image.shape[1:], dtype=bool), _NOTHING
     for fill in _fill_colours(image):
         distance = np.sqrt(np.square(image - fill[:, None, None]).mean(0))
         tolerance, valley = _tolerance(distance)
-        if valley > 3:
-            continue
-        found, odds = _dropped(distance, tolerance) if valley < 0.25 else (missing, _NOTHING)
-        if odds <= 0:
-            found, odds = _scratched(distance, tolerance)
-        if odds > 0:
-            missing = missing | found
-        log_odds = max(log_odds, odds)
-    return missing, log_odds
+        found = _dropped(distance, tolerance, len(image)) if valley < 0.25 else None
+        if found is None and valley <= 3:
+            found = _scratched(distance, tolerance)
+        best = found if found and found[1] > best[1] else best
+    return best
 
 
 def _fill_colours(image: np.ndarray) -> list[np.ndarray]:
@@ -61,7 +70,9 @@ def _tolerance(distance: np.ndarray) -> tuple[float, float]:
     return _TOLERANCES[best], float(valleys[best])
 
 
-def _dropped(distance: np.ndarray, tolerance: float) -> tuple[np.ndarray, float]:
+def _dropped(
+    distance: np.ndarray, tolerance: float, channels: int
+) -> tuple[np.ndarray, float] | None:
     """Pixels lost independently: the fill is as common next to good pixels as farther from them."""
     filled = distance <= tolerance
     near, farther = (_beside_far(distance, gap) <= tolerance for gap in (1, 3))
@@ -70,11 +81,26 @@ def _dropped(distance: np.ndarray, tolerance: float) -> tuple[np.ndarray, float]
     pairs = far[:, 1:] & far[:, :-1]
     flat = (distance[:, 1:] == distance[:, :-1])[pairs].mean() if pairs.any() else 1
     if near.sum() < 20 or not 0.8 * farther.mean() < share < 0.96 or flat > 0.85:
-        return filled, _NOTHING
-    # Where the scene itself is nearly the fill colour, only the closer pixels are taken as lost.
-    around = ndimage.uniform_filter(distance, int(np.sqrt(20 / (1 - share))) | 1)
-    limit = np.clip(0.25 * around / (1 - share), tolerance, 2 * tolerance)
-    return (distance <= limit) & (distance < around - 1e-5), float(near.sum()) / 10
+        return None
+    beside = _beside_far(distance, 1)
+    noise = np.sqrt(np.mean(beside[beside <= tolerance] ** 2))
+    # The brighter the surroundings, the surer it is that a pixel near the fill is not the scene.
+    around = ndimage.uniform_filter(distance, int(np.sqrt(12 / (1 - share))) | 1) / (1 - share)
+    reach = 1 if channels > 1 else 1.6
+    filled = (
+        distance <= np.clip(0.2 * around, 2.2 * reach * noise, 4 * reach * noise) + _TOLERANCES[0]
+    )
+    return filled & ~_solid(filled, share), float(near.sum()) / 10
+
+
+def _solid(filled: np.ndarray, share: float) -> np.ndarray:
+    """The insides of patches too large to be chance: there the scene has that colour."""
+    area, solid = np.log(1e-5) / np.log(share), np.zeros_like(filled)
+    narrow, square = int(np.ceil(area / 3)) | 1, int(np.ceil(np.sqrt(area))) | 1
+    for height, width in (square, square), (3, narrow), (narrow, 3):
+        cores = ndimage.minimum_filter(filled, (height, width))
+        solid |= ndimage.maximum_filter(cores, (max(height - 2, 1), max(width - 2, 1)))
+    return solid
 
 
 def _scratched(distance: np.ndarray, tolerance: float) -> tuple[np.ndarray, float]:
@@ -85,18 +111,23 @@ def _scratched(distance: np.ndarray, tolerance: float) -> tuple[np.ndarray, floa
     wide_labels, wide_count = ndimage.label(wide, np.ones((3, 3)))
     labels = np.where(wide, wide_labels + thin_count, thin_labels)
 
-    totals = np.zeros((4, thin_count + wide_count + 1))
+    totals = np.zeros((5, thin_count + wide_count + 1))
     for turns in range(4):
         label, inside, d = (np.rot90(array, turns) for array in (labels, filled, distance))
         edge = inside[:-2] & ~inside[1:-1] & ~inside[2:]
         rim, beyond = d[1:-1][edge], d[2:][edge]
-        for total, values in zip(totals, (None, rim, beyond, rim == beyond), strict=True):
+        ramps = (rim < 0.65 * beyond) | (rim < 0.04 + tolerance)
+        for total, values in zip(totals, (None, rim, beyond, rim == beyond, ramps), strict=True):
             total += np.bincount(label[:-2][edge], values, len(total))
-    length, rim, beyond, flat = totals
-    abrupt = (rim > 0.9 * beyond) & (rim > (0.05 + 2 * tolerance) * length) & (flat < 0.6 * length)
+    length, rim, beyond, flat, ramps = totals
+    abrupt = (rim > 0.9 * beyond) & (ramps < 0.36 * length) & (flat < 0.6 * length) & (length >= 4)
     # A wide patch that reaches the frame is a border or a background.
     frame = np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
     abrupt[frame[frame > thin_count]] = False
-    longest = length[abrupt].max(initial=0)
+    # Sharpening leaves lines one pixel wide, whose rim overshoots what lies beyond it.
+    hairline = np.bincount(labels.ravel(), minlength=len(length)) < 0.6 * length
+    evidence = (
+        (0.36 * length - ramps) * np.where(hairline, 0.4, 1) * (abrupt & (rim < 1.1 * beyond))
+    )
     # Once one patch is surely damage, short pieces of the same colour are too.
-    return (abrupt & (length >= 4))[labels], max((longest - 60) / 6, _NOTHING)
+    return abrupt[labels], max((evidence.max() - 32) / 3, _NOTHING)

@@ -1,5 +1,7 @@
 """Estimating the noise level."""
 
+from itertools import product
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -13,8 +15,8 @@ def estimate_noise(image: Tensor, known: Tensor | None = None) -> float:
     Patches of a clean image lie close to a subspace, so the covariance of the least textured
     ones has a floor of eigenvalues that belong to the noise. Without enough patches, it is 0.
     """
-    for size in 6, 4, 3, 2:
-        patches = _patches(image, known, size)
+    for unclipped, size in product((True, False), (6, 4, 3, 2)):
+        patches = _patches(image, known, size, unclipped)
         if len(patches) >= 12 * patches.shape[1]:
             return _noise_floor(_calmer_half(patches))
     return 0.0
@@ -31,8 +33,8 @@ def coarse_noise(image: Tensor) -> float:
     return 2 * estimate_noise(F.avg_pool2d(image.mean(1, keepdim=True), 2))
 
 
-def _patches(image: Tensor, known: Tensor | None, size: int) -> Tensor:
-    """(count, channels * size^2): patches that are whole, not flat and, where possible, unclipped."""
+def _patches(image: Tensor, known: Tensor | None, size: int, unclipped: bool) -> Tensor:
+    """(count, channels * size^2): patches that are whole, not flat and, if asked, unclipped."""
     height, width = image.shape[-2:]
     if min(height, width) < size:
         return image.new_empty(0, 1)
@@ -43,8 +45,8 @@ def _patches(image: Tensor, known: Tensor | None, size: int) -> Tensor:
         windows = windows[known.unfold(0, size, stride).unfold(1, size, stride).all(-1).all(-1)]
     patches = windows.reshape(-1, image.shape[1] * size**2)
     low, high = patches.aminmax(dim=1)
-    unclipped = (low != 0) & (high != 1) & (low < high)
-    return patches[unclipped if unclipped.sum() > len(patches) / 20 else low < high].double()
+    usable = (low < high) & (low != 0) & (high != 1) if unclipped else low < high
+    return patches[usable].double()
 
 
 def _calmer_half(patches: Tensor) -> Tensor:

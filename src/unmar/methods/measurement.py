@@ -12,6 +12,7 @@ from unmar.blind.diagnosis import deblurring_noise
 from unmar.blind.regions import busiest
 from unmar.methods.base import Job
 from unmar.operators import Chain, Convolution, Identity, Mask, Operator, Resize
+from unmar.operators.base import last_axes
 
 _LEAST_NOISE = 0.002
 
@@ -52,7 +53,7 @@ class Measurement:
 
     def frame(self, x: Tensor) -> Tensor:
         """The output's part of the canvas."""
-        return x[(..., *(slice(m, m + n) for m, n in zip(self._margins, self.shape, strict=True)))]
+        return x[last_axes(slice(m, m + n) for m, n in zip(self._margins, self.shape, strict=True))]
 
     def sample(self, size: int) -> "Measurement":
         """The same kind of measurement on the busiest window of y, for choosing parameters."""

@@ -1,11 +1,11 @@
-"""Tikhonov regularisation of first differences: quick, linear, and with nothing learned."""
+"""Tikhonov regularisation of first differences: linear, and with nothing learned."""
 
 from unmar import solvers
 from unmar.methods.base import Job, Restored
 from unmar.methods.measurement import Measurement, measure_plainly
 from unmar.operators import Differences
 
-_SAMPLE_SIDE = 192
+_SAMPLE_SIDE = 128
 
 
 def restore(job: Job) -> Restored:

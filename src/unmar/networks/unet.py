@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 
 class Block(nn.Module):
-    """Two convolutions around a skip connection, with channel gains and biases from an embedding."""
+    """Two convolutions around a skip connection, with gains and biases from an embedding."""
 
     def __init__(self, width: int, embedding: int) -> None:
         super().__init__()

@@ -1,10 +1,10 @@
 """What every operator shares: shapes, NumPy and tensor input, and chaining."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -20,12 +20,17 @@ def as_tensor(values: np.ndarray | Tensor) -> Tensor:
     """A float32 or float64 tensor. Single precision or less gives float32, integers float64."""
     if not isinstance(values, Tensor):
         array = np.asarray(values)
-        values = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), "CW"))
+        values = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
     if values.is_complex():
         raise InputError("complex values are not supported")
     if values.dtype in (torch.float32, torch.float64):
         return values
     return values.float() if values.is_floating_point() else values.double()
+
+
+def last_axes(slices: Iterable[slice]) -> Any:
+    """An index that applies the slices to an array's last axes."""
+    return (..., *slices)
 
 
 def keeping_type(function: Callable[[Tensor], Tensor], values: Array) -> Array:
@@ -68,7 +73,7 @@ class Operator(ABC):
         return self
 
     def pull_back(self, x: Tensor, cotangent: Callable[[Tensor], Tensor]) -> Tensor:
-        """The gradient of f(A(x)), where `cotangent` is the gradient of f and may overwrite A(x)."""
+        """The gradient of f(A(x)), where `cotangent` is f's gradient and may overwrite A(x)."""
         return self._adjoint(cotangent(self._forward(x)))
 
     @abstractmethod

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from unmar.errors import InputError
-from unmar.operators.base import Chain, Operator, Shape, as_tensor
+from unmar.operators.base import Chain, Operator, Shape, as_tensor, last_axes
 from unmar.operators.extension import PAD_MODES, Extension
 from unmar.operators.fourier import fast_shape, filtered, transfer_function
 
@@ -105,7 +105,7 @@ class _Circular(Operator):
             spectrum = spectrum.conj().resolve_conj() if conjugate else spectrum
             if not self._psf.requires_grad:
                 self._spectra[key] = spectrum
-        return filtered(x, spectrum, self._grid)[(..., *map(slice, shape))]
+        return filtered(x, spectrum, self._grid)[last_axes(map(slice, shape))]
 
 
 class _DirectSum(Operator):
@@ -116,7 +116,7 @@ class _DirectSum(Operator):
         flipped = psf.flip(tuple(range(psf.ndim)))
         self._taps = [
             (
-                (..., *(slice(i, i + n) for i, n in zip(tap, self.output_shape, strict=True))),
+                last_axes(slice(i, i + n) for i, n in zip(tap, self.output_shape, strict=True)),
                 float(flipped[tuple(tap)]),
             )
             for tap in flipped.nonzero().tolist()

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unmar.operators.base import Operator
+from unmar.operators.base import Operator, last_axes
 
 PAD_MODES: dict[str, Any] = {
     "zero": "constant",
@@ -28,7 +28,7 @@ class Extension(Operator):
         self, shape: Sequence[int], margins: Sequence[tuple[int, int]], boundary: str
     ) -> None:
         super().__init__(shape, [n + sum(m) for n, m in zip(shape, margins, strict=True)])
-        self._inside = (..., *(slice(m[0], m[0] + n) for n, m in zip(shape, margins, strict=True)))
+        self._inside = last_axes(slice(m[0], m[0] + n) for n, m in zip(shape, margins, strict=True))
         self._borders: list[tuple[int, int, Tensor]] = []
         if boundary == "zero":
             return

@@ -5,7 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from unmar.operators.base import Shape
+from unmar.operators.base import Shape, last_axes
+
+# glibc hands freed memory back to the system, and faulting it in again can cost more than the FFT
+# that fills it. Freeing one large block, which is never touched, makes it keep smaller ones.
+torch.empty(31 * 2**20, dtype=torch.uint8)
 
 
 def fast_size(least: int) -> int:
@@ -25,7 +29,7 @@ def transfer_function(kernel: Tensor, shape: Shape, origin: Sequence[int] | None
     """
     sizes, axes = kernel.shape[-len(shape) :], tuple(range(-len(shape), 0))
     grid = kernel.new_zeros(*kernel.shape[: -len(shape)], *shape)
-    grid[(..., *map(slice, sizes))] = kernel
+    grid[last_axes(map(slice, sizes))] = kernel
     shifts = [-(n // 2) for n in sizes] if origin is None else [-n for n in origin]
     return torch.fft.rfftn(grid.roll(shifts, axes), dim=axes)
 

@@ -31,7 +31,7 @@ class Denoiser(nn.Module):
         embedding = self.embed(self.embed_sigma(_waves(sigma)) + self.embed_context(context))
         sigma = sigma[:, None, None, None]
         spread = (sigma**2 + _DATA_STD**2).sqrt()
-        # Faint noise is invisible at the image's own scale, so detail also enters in units of sigma.
+        # Faint noise is invisible at the image's scale, so detail also enters in units of sigma.
         detail = torch.cat([high_pass(x), correction], dim=1)
         inputs = torch.cat([(x - 0.5) / spread, 3 * torch.tanh(detail / (3 * sigma))], dim=1)
         output = self.unet(inputs, embedding)

@@ -5,7 +5,6 @@ from math import prod
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from unmar.errors import InputError
@@ -32,15 +31,13 @@ class Arrangement:
         y = y.movedim(-1, 0) if self._channels_last else y
         if y.shape[-len(expected) :] != expected:
             raise InputError(
-                f"the operator gives shape {expected}, but the data have shape {tuple(y.shape)}"
+                f"the operator gives {expected}, but the data have shape {tuple(y.shape)}"
             )
         self.y, self.channels = y.contiguous()[None], tuple(y.shape[: -len(expected)])
         self.shape = (*self.channels, *self.operator.input_shape)
         self.axes = min(len(self.operator.input_shape), 2)
         if shape is not None and tuple(shape) != self.operator.input_shape:
-            raise InputError(
-                f"the operator takes shape {self.operator.input_shape}, not {tuple(shape)}"
-            )
+            raise InputError(f"the operator takes {self.operator.input_shape}, not {tuple(shape)}")
 
     def arranged(self, x: Tensor, leading: int = 0) -> Tensor:
         """An unknown, after `leading` axes of its own, with its channels where the data had them."""

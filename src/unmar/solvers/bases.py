@@ -12,7 +12,7 @@ from unmar.operators.base import Shape
 
 
 class Basis(ABC):
-    """x = V u, for a batch of x. Coefficients u are real, and V is orthonormal unless it says not."""
+    """x = V u, for a batch of x. Coefficients u are real, and V is orthonormal but for `Dense`."""
 
     name: str
     # The work of one transform for each value, in units of a real FFT's.
@@ -156,7 +156,7 @@ class Separable(Basis):
 
 
 class Dense(Basis):
-    """Vectors that diagonalise both a sum of matrices and its first term. They are not orthogonal."""
+    """Vectors, not orthogonal, that diagonalise both a sum of matrices and its first term."""
 
     name = "dense"
 

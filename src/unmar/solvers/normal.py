@@ -16,7 +16,7 @@ from unmar.solvers.cg import Solution, conjugate_gradients
 
 MOST_DENSE = 2100
 _LONGEST_SEPARABLE = 768
-_PROBES = 48
+_PROBES, _LANCZOS_STEPS = 48, 30
 
 Weights = Sequence[float | Tensor]
 
@@ -34,7 +34,7 @@ def per_item(values: float | Tensor, like: Tensor) -> Tensor:
 class NormalEquations:
     """Linear operators R on unknowns of `shape`, with the diagonal of each R' R in a basis.
 
-    Unknowns come in batches, (batch, *shape). `exact` says which R' R have nothing off the diagonal.
+    Unknowns come in batches, (batch, *shape). `exact` says which R' R are truly diagonal.
     """
 
     roots: Sequence[Operator]
@@ -77,24 +77,31 @@ class NormalEquations:
         )
 
     def shares(self, weights: Weights) -> list[float]:
-        """For each root, trace(H^-1 weight R' R) from the diagonals: how many unknowns it settles."""
+        """For each root, about trace(H^-1 weight R' R): how many unknowns it settles."""
         total = self.diagonal(weights)
         return [
             float(self.basis.total(w * d / total))
             for w, d in zip(weights, self.diagonals, strict=True)
         ]
 
-    def stiffness(self, weights: Weights) -> float:
-        """The largest eigenvalue of H over its diagonal, by power iteration."""
+    def extremes(self, weights: Weights) -> tuple[float, float]:
+        """About the least and greatest eigenvalues of H over its diagonal, by Lanczos's method."""
         if all(self.exact):
-            return 1.0
+            return 1.0, 1.0
         scale, basis = self.diagonal(weights).rsqrt(), self.basis
-        u, size = basis.white(_noise(self.shape, torch.Generator().manual_seed(0))), 1.0
-        for _ in range(20):
-            u = u / basis.total(basis.power(u)).sqrt()
-            u = scale * basis.analyse(self(basis.synthesise(scale * u), weights))
+        u = basis.white(_noise(self.shape, torch.Generator().manual_seed(0)))
+        previous, middle, beside = torch.zeros_like(u), [], []
+        for _ in range(min(_LANCZOS_STEPS, prod(self.shape))):
             size = float(basis.total(basis.power(u)).sqrt())
-        return size
+            if size < 1e-6:
+                break
+            u = u / size
+            image = scale * basis.analyse(self(basis.synthesise(scale * u), weights))
+            middle.append(float(basis.multiplicity(u * image).sum()))
+            beside.append(size)
+            u, previous = image - middle[-1] * u - size * previous, u
+        values = np.linalg.eigvalsh(np.diag(middle) + np.diag(beside[1:], -1))
+        return max(float(values[0]), 1e-12), float(values[-1])
 
 
 def diagonalise(
@@ -117,10 +124,9 @@ def diagonalise(
         return _dense(roots, shape, weights)
 
     def slowness(option: NormalEquations) -> float:
-        # By Hadamard's inequality, a diagonal with a smaller product is closer to H.
-        typical = float((option.basis.total(option.diagonal(weights).log()) / prod(shape)).exp())
+        least, greatest = option.extremes(weights)
         work = 1 + option.basis.cost + (0 if option.exact[0] else 3)
-        return work * (typical * max(option.stiffness(weights) / 8, 1)) ** 0.5
+        return work * (greatest / least) ** 0.5
 
     return min(options, key=slowness)
 

@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from unmar.operators import Chain, Convolution, Mask, Operator
+from unmar.operators.base import last_axes
 from unmar.operators.extension import Extension
 from unmar.operators.fourier import fast_shape, filtered, transfer_function
 from unmar.solvers.cg import conjugate_gradients
@@ -84,4 +85,4 @@ def _deconvolve(
         onto_grid(misfit), 1 - onto_grid(seen), weight * inverse, tolerance, iterations
     )
     step = filtered(whole, transfer.conj() * inverse, grid)
-    return step[(..., *map(slice, blur.input_shape))]
+    return step[last_axes(map(slice, blur.input_shape))]

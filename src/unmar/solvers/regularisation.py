@@ -177,15 +177,19 @@ class _Path:
 
         Smaller alpha has only minima and corners that belong to the noise, or to rounding.
         """
-        grid, values = log(self._unit) + log(10) * _DECADES, []
+        # Where each value takes conjugate gradients, the search is coarser.
+        stride, precision = (1, 0.02) if all(self._system.exact) else (2, 0.2)
+        grid, values = log(self._unit) + log(10) * _DECADES[::stride], []
         for log_alpha in grid:
             values.append(criterion(log_alpha))
-            passed = len(values) - np.argmin(values) > 4 and min(values) < below
+            passed = len(values) - np.argmin(values) > 4 / stride and min(values) < below
             if passed or self._stalled:
                 break
         best = grid[np.argmin(values)]
-        bounds = best - log(10) / 2, best + log(10) / 2
-        return exp(optimize.minimize_scalar(criterion, bounds=bounds, options={"xatol": 0.02}).x)
+        bounds = best - stride * log(10) / 2, best + stride * log(10) / 2
+        return exp(
+            optimize.minimize_scalar(criterion, bounds=bounds, options={"xatol": precision}).x
+        )
 
     def discrepancy(self, noise: float) -> float:
         def excess(log_alpha: float) -> float:
@@ -206,7 +210,7 @@ class _Path:
             return *self._sizes(system.solve(weights, self._targets[:1]).x), system.shares(weights)[
                 0
             ]
-        solution = system.solve(weights, self._targets, self._last, 1e-6, 200)
+        solution = system.solve(weights, self._targets, self._last, 1e-5, 200)
         self._last, self._stalled = solution.x, not solution.converged
         return *self._sizes(self._last[:1]), float((self._last[1] * self._targets[1]).sum())
 

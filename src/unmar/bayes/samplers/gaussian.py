@@ -1,4 +1,4 @@
-"""Samplers that draw x from a Gaussian by solving a least-squares problem with perturbed targets."""
+"""Samplers that draw x from a Gaussian by solving least squares with perturbed targets."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -46,7 +46,7 @@ class ExactGaussian(Sampler):
         super().__init__(model)
         if not model.is_gaussian:
             raise InputError(
-                "exact Gaussian draws need a linear operator, Gaussian noise and a Gaussian or GMRF prior"
+                "exact draws need a linear operator, Gaussian noise and a Gaussian or GMRF prior"
             )
 
     def step(self, random: Generator, state: State, tuning: Tensor) -> Move:
@@ -60,7 +60,7 @@ class ExactGaussian(Sampler):
 
 
 class ScaleMixture(Sampler):
-    """Gibbs over two blocks: x, and a precision for each Laplace term, given which x is Gaussian."""
+    """Gibbs over x and a precision for each Laplace term, given which x is Gaussian."""
 
     name, warmup = "gibbs", 100
     _iterations = 5000
@@ -83,14 +83,14 @@ class ScaleMixture(Sampler):
         return Move(replace(state, x=draw.x.to(state.x)), fault=not draw.converged)
 
     def _precisions(self, random: Generator, size: Tensor, rate: Tensor) -> Tensor:
-        """Inverse Gaussian draws of mean rate / size and shape rate^2 (Michael, Schucany and Haas)."""
+        """Inverse Gaussian draws of mean rate / size and shape rate^2 (Michael et al., 1976)."""
         scaled, half_square = (rate * size).clamp_min(1e-9), normal_like(size, random).square() / 2
         variance = scaled + half_square + (half_square * (half_square + 2 * scaled)).sqrt()
         first = (
             torch.rand(size.shape, generator=random, dtype=size.dtype) * (variance + scaled)
             < variance
         )
-        # Places where the operator is always 0 carry no weight, so that they cannot skew the solver.
+        # Where the operator is always 0, a vast precision would only skew the preconditioner.
         return rate**2 * torch.where(first | (size == 0), 1 / variance, variance / scaled**2)
 
 

@@ -85,7 +85,7 @@ class Hamiltonian(Sampler):
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        stiffness = model.normal.stiffness(model.precisions(model.centre.strengths))
+        stiffness, self._length = _geometry(model)
         self.tuning *= min(model.size**-0.25, stiffness**-0.5)
 
     def step(self, random: Generator, state: State, tuning: Tensor) -> Move:
@@ -94,7 +94,7 @@ class Hamiltonian(Sampler):
         before = self.model.energy(state) + dynamics.kinetic(velocity)
         # A varying step keeps orbits from closing, and now and then gets through a narrow place.
         size = float(tuning * (0.4 + torch.rand((), generator=random)))
-        count = min(ceil(_PATH_LENGTH / float(tuning)), _MOST_STEPS)
+        count = min(ceil(self._length / float(tuning)), _MOST_STEPS)
         proposal = replace(state, x=dynamics.leapfrog(state.x, velocity, size, count)[0])
         after = self.model.energy(proposal) + dynamics.kinetic(velocity)
         return metropolis(random, state, proposal, before - after, 0.75)
@@ -105,7 +105,7 @@ class Fast(Sampler):
 
     Long steps over the Laplace density's kink heat the chain, which would widen every interval.
     Any density has E[(x - c) . grad energy] = n for any fixed c, so warm-up strengthens the Laplace
-    force until that holds. The signal is the relative excess, and so measures the bias that is left.
+    force until that holds. The signal is the relative excess: the bias that is left.
     """
 
     name, exact, warmup = "fast", False, 100
@@ -115,14 +115,17 @@ class Fast(Sampler):
         super().__init__(model)
         if isinstance(model.factors[0], Counts) or not model.factors[0].operator.linear:
             raise InputError("the fast sampler needs a linear operator and Gaussian noise; use hmc")
-        stiffness = model.normal.stiffness(model.precisions(model.centre.strengths))
-        self._count = ceil(_PATH_LENGTH / min(_FAST_STEP, 0.9 * stiffness**-0.5))
+        stiffness, self._length = _geometry(model)
+        self._count = ceil(self._length / min(_FAST_STEP, 0.9 * stiffness**-0.5))
 
     def step(self, random: Generator, state: State, tuning: Tensor) -> Move:
-        dynamics = _Dynamics(self.model, state)
+        dynamics, count = _Dynamics(self.model, state), self._count
         velocity = dynamics.velocity(random, state.x)
+        if self._length > _PATH_LENGTH:
+            # A longer path of fixed length would bring some orbits back to their start.
+            count = ceil(count * (0.5 + float(torch.rand((), generator=random))))
         x, u = dynamics.leapfrog(
-            state.x, velocity, _PATH_LENGTH / self._count, self._count, float(tuning)
+            state.x, velocity, self._length / self._count, count, float(tuning)
         )
         return Move(replace(state, x=x), self._excess(dynamics, x, u))
 
@@ -131,3 +134,9 @@ class Fast(Sampler):
             self.model.normal.basis.multiplicity(u * dynamics.gradient(u, x, 1)).flatten(1).sum(1)
         )
         return virial.mean() / self.model.size - 1
+
+
+def _geometry(model: Model) -> tuple[float, float]:
+    """The stiffest direction's curvature over its mass, and a path long enough for the softest."""
+    least, greatest = model.normal.extremes(model.precisions(model.centre.strengths))
+    return greatest, _PATH_LENGTH * min(max(0.4 * least**-0.5, 1), 5)

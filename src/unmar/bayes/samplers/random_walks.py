@@ -51,7 +51,7 @@ class ComponentWise(Sampler):
         self.tuning = 2.4 * curvature.flatten().rsqrt()
 
     def step(self, random: Generator, state: State, tuning: Tensor) -> Move:
-        energy, signals = self.model.energy(state), []
+        energy, signals = self.model.energy(state), list[Tensor | float]()
         for index, width in enumerate(tuning):
             x = state.x.clone(memory_format=torch.contiguous_format)
             x.view(len(x), -1)[:, index] += width * normal_like(energy, random)

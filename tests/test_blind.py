@@ -1,0 +1,143 @@
+"""Estimating each kind of damage, made by SciPy and Pillow, from the pixels alone."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+from helpers import blurred, compressed, hook, photo, psnr, recorded, resized, tensor
+from PIL import Image, ImageDraw
+from scipy import signal
+from skimage import data
+
+import unmar
+from unmar.blind.enlargement import find_enlargement
+from unmar.blind.jpeg import find_compression
+from unmar.blind.kernel import estimate_kernel
+from unmar.blind.mask import find_missing
+from unmar.blind.noise import estimate_noise
+from unmar.blind.regions import busiest
+from unmar.operators import psf
+from unmar.operators.jpeg import quality_tables
+
+
+def similarity(a, b):
+    return signal.correlate(a, b).max() / np.linalg.norm(a) / np.linalg.norm(b)
+
+
+@pytest.mark.parametrize("name", ["coffee", "camera"])
+@pytest.mark.parametrize("std", [0.015, 0.04, 0.1])
+def test_noise_level(name, std):
+    assert estimate_noise(tensor(recorded(photo(name, 256), std))) == pytest.approx(std, rel=0.15)
+
+
+def test_noise_level_among_missing_pixels():
+    known = np.random.default_rng(1).random((192, 192)) > 0.5
+    y = tensor(recorded(photo() * known[..., None], 0.03))
+    assert estimate_noise(y, torch.tensor(known)) == pytest.approx(0.03, rel=0.15)
+
+
+@pytest.mark.parametrize(("quality", "std"), [(8, 0.02), (30, 0), (60, 0), (80, 0)])
+@pytest.mark.parametrize("subsampling", ["4:2:0", "4:4:4"])
+def test_jpeg_quality_and_grid_after_a_crop(quality, std, subsampling):
+    pixels = compressed(photo(), quality=quality, subsampling=subsampling)[11:, 5:]
+    found, log_odds = find_compression(tensor(recorded(pixels, std)))
+    assert log_odds > 0
+    assert (found.quality, found.subsampling) == (quality, subsampling)
+    assert found.offset == ((11, 5) if subsampling == "4:2:0" else (3, 5))
+
+
+def test_jpeg_tables_that_are_not_standard():
+    table = quality_tables(40).copy()
+    table[0, :2, :3] = [[31, 22, 9], [19, 26, 14]]
+    found, _ = find_compression(
+        tensor(compressed(photo(side=256), qtables=table.reshape(2, 64).tolist()))
+    )
+    np.testing.assert_array_equal(found.tables[0, :2, :3], table[0, :2, :3])
+
+
+@pytest.mark.parametrize(
+    ("share", "fill", "std"), [(0.05, 0, 0), (0.5, 0, 0.02), (0.85, 255, 0.01), (0.3, 128, 0)]
+)
+def test_dropped_pixels(share, fill, std):
+    lost, clean = np.random.default_rng(1).random((192, 192)) < share, photo("chelsea")
+    found, log_odds = find_missing(
+        tensor(recorded(np.where(lost[..., None], fill, clean), std))[0].numpy()
+    )
+    assert log_odds > 0
+    assert np.mean(found == lost) > 0.99
+
+
+def test_scratches_and_a_hole():
+    marks = Image.new("1", (192, 192))
+    ImageDraw.Draw(marks).line([5, 20, 150, 170, 180, 30], fill=1, width=3)
+    ImageDraw.Draw(marks).ellipse([30, 120, 60, 150], fill=1)
+    lost = np.asarray(marks)
+    found, _ = find_missing(tensor(np.where(lost[..., None], 255, photo("chelsea")))[0].numpy())
+    np.testing.assert_array_equal(found, lost)
+
+
+@pytest.mark.parametrize(
+    ("name", "small"),
+    [
+        *product(["BILINEAR", "BICUBIC"], [160, 120, 96, 80, 53]),
+        ("NEAREST", 120),
+        ("NEAREST", 80),
+        ("LANCZOS", 120),
+    ],
+)
+def test_enlargement_and_the_samples_it_came_from(name, small):
+    source = photo("coffee", small)
+    image = tensor(resized(source, 240, Image.Resampling[name]))
+    found, log_odds = find_enlargement(image, 0.001, blocky=False)
+    assert log_odds > 0
+    assert found.factor == pytest.approx(240 / small, rel=0.005)
+    assert psnr(found.source(image), tensor(source), peak=1) > 36
+
+
+@pytest.mark.parametrize(
+    "kernel", [hook(), psf.line(35, 30), psf.disc(4)], ids=["hook", "line", "disc"]
+)
+def test_kernel(kernel):
+    found = estimate_kernel(tensor(recorded(blurred(photo(side=256), kernel), 0.01)), 0.01)
+    assert similarity(found, kernel) > 0.8
+    assert psf.spread(found)[0] == pytest.approx(psf.spread(kernel)[0], rel=0.15)
+
+
+def test_the_busiest_window_finds_the_detail():
+    image = torch.zeros(1, 1, 700, 900)
+    image[..., 400:592, 608:800] = tensor(photo("camera"))
+    rows, columns = busiest(image, 256)
+    assert image[..., rows, columns].sum() == pytest.approx(image.sum())
+
+
+def bordered():
+    return np.pad(photo("coffee"), [(30, 30), (0, 0), (0, 0)])
+
+
+def line_art():
+    canvas = Image.new("L", (200, 200), 255)
+    for n in range(10, 90, 12):
+        ImageDraw.Draw(canvas).ellipse([n, 2 * n, 200 - n, 199], outline=0, width=2)
+    return np.asarray(canvas)
+
+
+def shallow_focus():
+    sharp = photo(side=256)
+    subject = np.hypot(*np.mgrid[-70:186, -110:146])[..., None] < 75
+    return recorded(np.where(subject, sharp, blurred(sharp, psf.disc(6))))
+
+
+@pytest.mark.parametrize(
+    "make", [data.astronaut, data.camera, data.coffee, bordered, line_art, shallow_focus]
+)
+def test_these_are_not_damage(make):
+    assert unmar.identify(make()).damage == []
+
+
+def test_candidates_are_a_distribution_led_by_the_verdict():
+    found = unmar.identify(compressed(photo(), quality=20))
+    chances = [candidate.probability for candidate in found.candidates]
+    assert len(chances) == 16
+    assert sum(chances) == pytest.approx(1)
+    assert (list(found.candidates[0].damage), max(chances)) == (["jpeg"], found.probability)

@@ -1,0 +1,58 @@
+import json
+import sys
+
+import pytest
+import torch
+from helpers import photo
+from PIL import Image
+from safetensors.torch import load_file, save_file
+
+from training import blur, kernel, prior
+from training.muon import orthogonalise
+from unmar import InputError
+from unmar.networks import weights
+from unmar.priors import BuiltinPrior
+
+
+@pytest.mark.parametrize(
+    ("recipe", "options"),
+    [(prior, "--widths 8 16 --batch 4"), (kernel, ""), (blur, "--examples 60")],
+)
+def test_a_recipe_trains_on_any_folder_and_resumes(recipe, options, tmp_path, monkeypatch, capsys):
+    for name in "coffee", "camera", "chelsea":
+        Image.fromarray(photo(name, 200)).save(tmp_path / f"{name}.jpg")
+    output, results = tmp_path / "run" / "weights.safetensors", []
+    for steps in 2, 2, 3:
+        line = f"recipe {tmp_path} --output {output} --steps {steps} --device cpu {options}"
+        monkeypatch.setattr(sys, "argv", line.split())
+        recipe.main()
+        results.append(
+            (capsys.readouterr().out, torch.cat([t.flatten() for t in load_file(output).values()]))
+        )
+    (_, first), (said, again), (_, longer) = results
+    assert not said
+    assert torch.equal(first, again)
+    assert not torch.equal(first, longer)
+    if recipe is prior:
+        assert BuiltinPrior(output).denoise(torch.rand(1, 1, 9, 7), 0.1).shape == (1, 1, 9, 7)
+
+
+def test_orthogonalising_brings_singular_values_near_one():
+    matrix = (
+        torch.randn(20, 90, generator=torch.Generator().manual_seed(0))
+        * torch.logspace(-1, 0, 20)[:, None]
+    )
+    values = torch.linalg.svdvals(orthogonalise(matrix))
+    assert 0.6 < values.min() < values.max() < 1.25
+
+
+def test_shipped_weights_are_small():
+    assert 0 < sum(path.stat().st_size for path in weights.SHIPPED.iterdir()) < 12e6
+
+
+def test_other_weights_are_refused(tmp_path):
+    with pytest.raises(InputError, match="does not hold"):
+        BuiltinPrior(weights.SHIPPED / "kernel.safetensors")
+    save_file({}, tmp_path / "new", {"unmar": json.dumps({"network": "Denoiser", "version": 99})})
+    with pytest.raises(InputError, match="newer"):
+        BuiltinPrior(tmp_path / "new")
