@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from unmar.blind.evidence import implausibility
 from unmar.blind.kernel_fit import centroid, resampled, unit_sum
 from unmar.blind.kernel_network import Guess, KernelNetwork
+from unmar.blind.polish import polish
 from unmar.blind.regions import REGION, busiest
 from unmar.networks import weights
 from unmar.operators import psf
@@ -22,7 +23,7 @@ _COARSEST_RADIUS = 5.5
 # (length over the coarsest support, angle) of the lines that the search starts from, beside a dot.
 _STARTS = [(0.65, angle) for angle in (0, 45, 90, 135)] + [(0.4, angle) for angle in (22, 112)]
 # By levels left to go: how many kernels survive, the sizes that each is tried at, and the rounds.
-_PLAN = {3: (3, (1, 0.75, 1.3), 4), 2: (2, (1, 0.85, 1.2), 3), 1: (2, (1,), 3), 0: (1, (1,), 3)}
+_PLAN = {3: (3, (1, 0.75, 1.3, -1), 4), 2: (2, (1, 0.85, 1.2), 3), 1: (2, (1,), 3), 0: (1, (1,), 3)}
 _COARSE_ROUNDS = 5
 
 
@@ -94,7 +95,7 @@ def estimate_kernel(image: Tensor, noise: float) -> np.ndarray:
             guess = pyramid.enter(scale, guess)
         for _ in range(rounds):
             guess = network(guess)
-    kernel = centred(_best(guess, 1).kernel, radius)
+    kernel = centred(polish(_best(guess, 1)).kernel, radius)
     return psf.normalised(psf.trimmed(kernel[0, 0].cpu().numpy()))
 
 
@@ -114,7 +115,10 @@ def _best(guess: Guess, count: int) -> Guess:
 
 
 def _resized(guess: Guess, sizes: tuple[float, ...]) -> Guess:
-    """Each kernel at each size. The rounds mend a kernel's shape far sooner than its length."""
+    """Each kernel at each size. Rounds mend a kernel's shape far sooner than its length.
+
+    A negative size turns the kernel round, which leaves its power spectrum as it was.
+    """
     radius = guess.kernel.shape[-1] // 2
     kernels = [guess.kernel if size == 1 else centred(guess.kernel, radius, size) for size in sizes]
     copies = torch.arange(len(guess.kernel)).repeat(len(sizes))
@@ -122,7 +126,7 @@ def _resized(guess: Guess, sizes: tuple[float, ...]) -> Guess:
 
 
 def refine_kernel(blurred: Tensor, sharp: Tensor, kernel: np.ndarray, noise: float) -> np.ndarray:
-    """One more round of estimation, from a better sharp image. The kernel keeps its shape."""
+    """One more round of each kind, from a better sharp image. The kernel keeps its shape."""
     window = (..., *busiest(blurred, REGION))
     radius = max(kernel.shape) // 2
     margins = [(radius - n // 2,) * 2 for n in kernel.shape]
@@ -133,7 +137,7 @@ def refine_kernel(blurred: Tensor, sharp: Tensor, kernel: np.ndarray, noise: flo
         kernel=blurred.new_tensor(np.pad(kernel, margins))[None, None],
         rounds=1,
     )
-    refined = centred(_shipped_network()(guess).kernel, radius)[0, 0].cpu().numpy()
+    refined = centred(polish(_shipped_network()(guess)).kernel, radius)[0, 0].cpu().numpy()
     return psf.normalised(
         refined[tuple(slice(m, m + n) for (m, _), n in zip(margins, kernel.shape, strict=True))]
     )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from math import log
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -48,15 +49,10 @@ class KernelNetwork(nn.Module):
         self.tidy = UNet(4, 3, (16, 24), 1, _EMBEDDING)
 
     def forward(self, guess: Guess) -> Guess:
+        blurred, scene, plain, seen, transfer = deconvolve(guess)
         height, width = guess.blurred.shape[-2:]
-        grid = fast_shape([n + guess.kernel.shape[-1] + 1 for n in (height, width)])
-        frame, margins = (
-            (..., slice(height), slice(width)),
-            (0, grid[1] - width, 0, grid[0] - height),
-        )
-        seen = F.pad(guess.blurred.new_ones(height, width), margins)
-        transfer = transfer_function(guess.kernel, grid)
-        blurred, scene, plain = _deconvolve(guess, transfer, seen)
+        frame, grid = (..., slice(height), slice(width)), tuple(seen.shape)
+        margins = 0, grid[1] - width, 0, grid[0] - height
 
         embedding, base = self.embed(_context(guess)), scene[frame]
         views = plain[frame] - base, guess.sharp - base, (guess.blurred - base) / 2, high_pass(base)
@@ -84,10 +80,22 @@ class KernelNetwork(nn.Module):
         return kernel + 1e-6 * (fitted + previous)
 
 
+class Canvas(NamedTuple):
+    """A guess on a circular grid with room for the light from beyond the frame."""
+
+    blurred: Tensor  # completed where it was not seen
+    scene: Tensor  # deconvolved towards the last sharp image
+    plain: Tensor  # deconvolved towards zero
+    seen: Tensor
+    transfer: Tensor
+
+
 @torch.no_grad()
-def _deconvolve(guess: Guess, transfer: Tensor, seen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """On the grid: the data completed, and deconvolved towards the last sharp image and 0."""
-    grid = tuple(seen.shape)
+def deconvolve(guess: Guess) -> Canvas:
+    height, width = guess.blurred.shape[-2:]
+    grid = fast_shape([n + guess.kernel.shape[-1] + 1 for n in (height, width)])
+    seen = F.pad(guess.blurred.new_ones(height, width), (0, grid[1] - width, 0, grid[0] - height))
+    transfer = transfer_function(guess.kernel, grid)
     weight = roughness(grid, seen) * (guess.noise**2 + 0.005**2) / 0.06**2
     power = transfer.abs().square()
     scene = _wrapped(guess.sharp, grid)
@@ -98,7 +106,8 @@ def _deconvolve(guess: Guess, transfer: Tensor, seen: Tensor) -> tuple[Tensor, T
     )
     blurred = predicted + misfit
     scene = scene + filtered(misfit, transfer.conj() * inverse, grid)
-    return blurred, scene, filtered(blurred, transfer.conj() / (power + weight), grid)
+    plain = filtered(blurred, transfer.conj() / (power + weight), grid)
+    return Canvas(blurred, scene, plain, seen, transfer)
 
 
 def _wrapped(x: Tensor, grid: tuple[int, ...]) -> Tensor:

@@ -18,7 +18,7 @@ from unmar.progress import track
 
 # How much of a JPEG's typical error is left in a smooth image once its blocks are removed.
 _JPEG_REMNANT = 0.3
-_REFINE_BEFORE_STEPS = (3,)
+_REFINE_BEFORE_STEPS = 1, 2, 3
 
 
 def restore(job: Job) -> Restored:

@@ -30,9 +30,7 @@ class Arrangement:
         self._channels_last = y.shape[-len(expected) :] != expected and y.shape[:-1] == expected
         y = y.movedim(-1, 0) if self._channels_last else y
         if y.shape[-len(expected) :] != expected:
-            raise InputError(
-                f"the operator gives {expected}, but the data have shape {tuple(y.shape)}"
-            )
+            raise InputError(f"the operator gives {expected}; the data have shape {tuple(y.shape)}")
         self.y, self.channels = y.contiguous()[None], tuple(y.shape[: -len(expected)])
         self.shape = (*self.channels, *self.operator.input_shape)
         self.axes = min(len(self.operator.input_shape), 2)
