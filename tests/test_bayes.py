@@ -174,7 +174,7 @@ def test_format_one_still_opens_and_a_newer_one_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
-        (lambda: Problem(A, Y[:5], Gaussian(1), NOISE), "data have shape"),
+        (lambda: Problem(A, Y[:5], Gaussian(1), NOISE), "the data are"),
         (lambda: Problem(A, Y, Gaussian(1), NOISE, shape=(4, 2)), "does not suit"),
         (lambda: Problem(A, Y * np.nan, Gaussian(1), NOISE), "NaN"),
         (lambda: Problem(A, -np.ones(9), Gaussian(1), PoissonNoise()), "negative"),

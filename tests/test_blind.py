@@ -99,7 +99,7 @@ def test_enlargement_and_the_samples_it_came_from(name, small):
     "kernel", [hook(), psf.line(35, 30), psf.disc(4)], ids=["hook", "line", "disc"]
 )
 def test_kernel(kernel):
-    found = estimate_kernel(tensor(recorded(blurred(photo(side=256), kernel), 0.01)), 0.01)
+    found = estimate_kernel(tensor(recorded(blurred(photo(side=256), kernel), 0.01)), 0.01).psf
     assert similarity(found, kernel) > 0.8
     assert psf.spread(found)[0] == pytest.approx(psf.spread(kernel)[0], rel=0.15)
 

@@ -33,10 +33,20 @@ def scene(rng: np.random.Generator, photographs: Photographs, blurred: bool) -> 
         image = Convolution(psf.disc(rng.uniform(2, 9)), shape)(image).lerp(image, focus.float())
     while blurred:
         kernel = damage.kernel(rng, 2 * round(damage.log_uniform(rng, 2.5 * factor, 34)) + 1)
+        if rng.random() < 0.3:
+            # A hand lingers, which leaves sharp ghosts in the blur.
+            lingering = ndimage.gaussian_filter(rng.standard_normal(kernel.shape), 1.5)
+            kernel = psf.normalised(kernel * np.exp(6 * lingering))
         if psf.spread(kernel)[0] >= LEAST_SPREAD * max(0.8 * factor, 1):
-            image = Convolution(kernel, shape)(image)
+            blur = Convolution(kernel, shape)
+            image = damage.in_linear_light(rng, image, blur) if rng.random() < 0.45 else blur(image)
             break
     image = Downsample(factor, shape)(image) if factor > 1 else image
+    if rng.random() < 0.3:
+        sharpening = image - Convolution(psf.gaussian(rng.uniform(0.6, 1.5)), image.shape[-2:])(
+            image
+        )
+        image = (image + rng.uniform(0.2, 1.2) * sharpening).clamp(0, 1)
     return image * rng.uniform(0.3, 1) if rng.random() < 0.2 else image
 
 
@@ -77,7 +87,7 @@ def examples(paths: list[Path], count: int, seed: int, store: Path) -> list[Tens
 
 def main() -> None:
     parser = loop.arguments(__doc__, "blur", steps=1200)
-    parser.add_argument("--examples", type=int, default=16_000)
+    parser.add_argument("--examples", type=int, default=14_000)
     options = parser.parse_args()
     train, held_out = split(options.photographs)
     store = options.output.with_suffix(".examples")

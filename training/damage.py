@@ -6,7 +6,7 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 from torch import Tensor
 
-from unmar.operators import Jpeg, noise, psf
+from unmar.operators import Jpeg, Operator, noise, psf
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
@@ -30,6 +30,13 @@ def kernel(rng: np.random.Generator, size: int, stretched: bool = False) -> np.n
         blur = psf.gaussian(rng.uniform(0.8, 0.9 + size / 10), size)
     blur = ndimage.gaussian_filter(blur, rng.uniform(0.1, 0.75), mode="constant")
     return psf.normalised(psf.trimmed(blur * (blur > 1e-3 * blur.max())))
+
+
+def in_linear_light(rng: np.random.Generator, scene: Tensor, blur: Operator) -> Tensor:
+    """Blur as a camera sees it: before gamma encoding, with highlights brighter than white."""
+    light = scene.clamp_min(0) ** 2.2
+    light = light + rng.uniform(0, 12) * (light - 0.85).relu()
+    return blur(light).clamp(1e-6, 1) ** (1 / 2.2)
 
 
 def known_pixels(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:

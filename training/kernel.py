@@ -93,13 +93,7 @@ def _example(
     kernel = damage.kernel(rng, 2 * int(np.clip(reach, 2, radius)) + 1, stretched=True)
     kernel = np.ones((1, 1)) if rng.random() < 0.05 else kernel
     blur = Convolution(kernel, scene.shape[-2:])
-    if rng.random() < 0.2:
-        # As a camera does it: in linear light, where highlights are brighter than white.
-        light = scene**2.2
-        light = light + rng.uniform(0, 12) * (light - 0.85).relu()
-        blurred = blur(light).clamp(1e-6, 1) ** (1 / 2.2)
-    else:
-        blurred = blur(scene)
+    blurred = damage.in_linear_light(rng, scene, blur) if rng.random() < 0.2 else blur(scene)
     start = (scene.shape[-1] - side) // 2
     scene, blurred = (x[..., start : start + side, start : start + side] for x in (scene, blurred))
     std = damage.log_uniform(rng, *[(0.002, 0.035), (0.008, 0.025)][rng.integers(2)])

@@ -93,7 +93,7 @@ class Problem:
         "gaussian", "fast", "hmc", "gibbs", "ugla", "mh", "cwmh" or "pcn". If the draws would take
         more than `memory` bytes, only every few are kept; the mean and sd still use them all.
         """
-        chains = (4 if prod(self._shape) <= samplers.SMALL else 2) if chains is None else chains
+        chains = (4 if prod(self._shape) <= 200**2 else 2) if chains is None else chains
         if chains < 1 or draws < 4 * chains or (warmup or 0) < 0 or memory <= 0:
             raise InputError(
                 "chains and memory must be positive, with 4 draws a chain and warm-up at least 0"

@@ -27,6 +27,8 @@ KINDS = ("blur", "jpeg", "lowres", "missing")
 _SUREST = 7.0
 # The classifier was trained on even odds. Most photographs are sharp, and a false alarm does harm.
 _BLUR_PRIOR = -1.5
+# A kernel that explains the image well can add this much to the classifier's log odds.
+_MOST_SUPPORT = 2.5
 _LEAST_SPREAD = 0.8
 # Softness that disappears when a photograph is shown this large is not damage.
 _VIEWING_SIDE = 1600
@@ -182,14 +184,15 @@ def _find_blur(
     evidence = blur.blur_log_odds(
         view[(..., *busiest(view, REGION))], noise / reduction, jpeg_error, missing_share
     )
-    log_odds = told.weigh("blur", evidence + _BLUR_PRIOR)
-    if log_odds <= 0:
-        return log_odds, None
+    evidence += _BLUR_PRIOR
+    if told.weigh("blur", evidence + _MOST_SUPPORT) <= 0:
+        return told.weigh("blur", evidence), None
     region = image[(..., *busiest(image, REGION))]
-    psf = estimate_kernel(
-        region, noise if told.noise is not None else deblurring_noise(region, noise)
-    )
-    if spread(psf)[0] < _LEAST_SPREAD and log_odds < inf:
+    level = noise if told.noise is not None else deblurring_noise(region, noise)
+    found = estimate_kernel(region, level)
+    evidence += min(max(5 * (found.advantage - 0.35), 0), _MOST_SUPPORT)
+    if spread(found.psf)[0] < _LEAST_SPREAD or found.advantage < -0.02:
         # The classifier saw softness, but no kernel explains it.
-        return -1.0, None
-    return log_odds, psf
+        evidence = min(evidence, -1.0)
+    log_odds = told.weigh("blur", evidence)
+    return log_odds, found.psf if log_odds > 0 else None

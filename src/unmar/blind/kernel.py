@@ -1,6 +1,6 @@
 """Estimating an unknown blur kernel, from coarse to fine."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from math import ceil, log2
 
@@ -20,11 +20,19 @@ from unmar.progress import track
 
 LARGEST_RADIUS = 50
 _COARSEST_RADIUS = 5.5
-# (length over the coarsest support, angle) of the lines that the search starts from, beside a dot.
+# The search starts from a dot, a disc and these lines: (length over the coarsest support, angle).
 _STARTS = [(0.65, angle) for angle in (0, 45, 90, 135)] + [(0.4, angle) for angle in (22, 112)]
 # By levels left to go: how many kernels survive, the sizes that each is tried at, and the rounds.
 _PLAN = {3: (3, (1, 0.75, 1.3, -1), 4), 2: (2, (1, 0.85, 1.2), 3), 1: (2, (1,), 3), 0: (1, (1,), 3)}
 _COARSE_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A kernel, and its log evidence for each pixel less that of no blur."""
+
+    psf: np.ndarray
+    advantage: float
 
 
 class Pyramid:
@@ -76,7 +84,7 @@ def _shipped_network() -> KernelNetwork:
     return weights.load(KernelNetwork, weights.SHIPPED / "kernel.safetensors")
 
 
-def estimate_kernel(image: Tensor, noise: float) -> np.ndarray:
+def estimate_kernel(image: Tensor, noise: float) -> Estimate:
     """The blur kernel of an image (1, channels, height, width), centred on its centroid.
 
     Several kernels are refined side by side, and the least plausible are dropped as the scale
@@ -95,15 +103,32 @@ def estimate_kernel(image: Tensor, noise: float) -> np.ndarray:
             guess = pyramid.enter(scale, guess)
         for _ in range(rounds):
             guess = network(guess)
-    kernel = centred(polish(_best(guess, 1)).kernel, radius)
-    return psf.normalised(psf.trimmed(kernel[0, 0].cpu().numpy()))
+    rivals = _with_rivals(polish(_best(guess, 1)))
+    scores = implausibility(rivals)
+    best = int(scores[1:].argmin()) + 1
+    kernel = centred(rivals.kernel[best, None], radius)[0, 0].cpu().numpy()
+    return Estimate(psf.normalised(psf.trimmed(kernel)), float(scores[0] - scores[best]))
+
+
+def _with_rivals(guess: Guess) -> Guess:
+    """No blur, the guess and, if that is roundish, defocus discs of about its size."""
+    size, found = guess.kernel.shape[-1], guess.kernel[0, 0].cpu().numpy()
+    kernels, (widest, narrowest) = [np.pad([[1.0]], size // 2), found], psf.spread(found)
+    if narrowest > 0.6 * widest > 0.5:
+        radii = (widest + narrowest) * np.geomspace(0.75, 1.2, 13)
+        kernels += [psf.disc(radius, size) for radius in radii]
+    return _with_kernels(guess, kernels)
+
+
+def _with_kernels(guess: Guess, kernels: list[np.ndarray]) -> Guess:
+    copies = guess.select(torch.zeros(len(kernels), dtype=torch.long))
+    return replace(copies, kernel=guess.kernel.new_tensor(np.stack(kernels))[:, None])
 
 
 def _starts(guess: Guess) -> Guess:
     size = guess.kernel.shape[-1]
-    lines = np.stack([psf.line(share * size, angle, size) for share, angle in _STARTS])
-    kernels = torch.cat([guess.kernel, guess.kernel.new_tensor(lines)[:, None]])
-    return replace(guess.select(torch.zeros(len(kernels), dtype=torch.long)), kernel=kernels)
+    lines = [psf.line(share * size, angle, size) for share, angle in _STARTS]
+    return _with_kernels(guess, [np.pad([[1.0]], size // 2), psf.disc(size / 4, size), *lines])
 
 
 def _best(guess: Guess, count: int) -> Guess:

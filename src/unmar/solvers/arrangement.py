@@ -30,7 +30,7 @@ class Arrangement:
         self._channels_last = y.shape[-len(expected) :] != expected and y.shape[:-1] == expected
         y = y.movedim(-1, 0) if self._channels_last else y
         if y.shape[-len(expected) :] != expected:
-            raise InputError(f"the operator gives {expected}; the data have shape {tuple(y.shape)}")
+            raise InputError(f"the operator gives {expected}; the data are {tuple(y.shape)}")
         self.y, self.channels = y.contiguous()[None], tuple(y.shape[: -len(expected)])
         self.shape = (*self.channels, *self.operator.input_shape)
         self.axes = min(len(self.operator.input_shape), 2)
@@ -38,7 +38,7 @@ class Arrangement:
             raise InputError(f"the operator takes {self.operator.input_shape}, not {tuple(shape)}")
 
     def arranged(self, x: Tensor, leading: int = 0) -> Tensor:
-        """An unknown, after `leading` axes of its own, with its channels where the data had them."""
+        """An unknown, after `leading` axes of its own, with channels where the data had them."""
         return x.movedim(leading, -1) if self._channels_last else x
 
     def answer(self, x: Tensor) -> Any:

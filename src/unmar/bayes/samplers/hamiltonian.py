@@ -51,25 +51,31 @@ class _Dynamics:
     def image(self, u: Tensor) -> Tensor:
         return self._basis.synthesise(u).add_(self._centre)
 
-    def gradient(self, u: Tensor, x: Tensor, gain: float) -> Tensor:
-        """Of the energy, with Laplace terms `gain` times as strong."""
+    def gradient(self, u: Tensor, x: Tensor, gain: float) -> tuple[Tensor, list[Tensor]]:
+        """Of the energy, with Laplace terms `gain` times as strong; and those terms, as images."""
         terms = [
-            weighted(s * gain if isinstance(f, Absolute) else s, f.gradient(x))
-            for f, s in self.others
+            weighted(strength * gain if isinstance(f, Absolute) else strength, f.gradient(x))
+            for f, strength in self.others
         ]
         total = self._basis.analyse(sum(terms[1:], terms[0])) if terms else torch.zeros_like(u)
-        return total.add_(self.offset).addcmul_(self.spring, u)
+        laplace = [
+            t for t, (f, _) in zip(terms, self.others, strict=True) if isinstance(f, Absolute)
+        ]
+        return total.add_(self.offset).addcmul_(self.spring, u), laplace
 
     def leapfrog(
         self, x: Tensor, velocity: Tensor, size: float, count: int, gain: float = 1
     ) -> tuple[Tensor, Tensor]:
-        """Move x, and `velocity` in place. Returns the new x and its coefficients."""
+        """Move x, and `velocity` in place. Returns the new x and, summed over chains, its virial
+        (x - centre) . grad energy, in which the gain has no part."""
         u, kick = self.position(x), -size / self.mass
-        velocity.addcmul_(kick, self.gradient(u, x, gain), value=0.5)
+        velocity.addcmul_(kick, self.gradient(u, x, gain)[0], value=0.5)
         for remaining in range(count - 1, -1, -1):
             x = self.image(u.add_(velocity, alpha=size))
-            velocity.addcmul_(kick, self.gradient(u, x, gain), value=1 if remaining else 0.5)
-        return x, u
+            gradient, laplace = self.gradient(u, x, gain)
+            velocity.addcmul_(kick, gradient, value=1 if remaining else 0.5)
+        surplus = sum(((x - self._centre) * term).sum() for term in laplace) * (1 - 1 / gain)
+        return x, self._basis.multiplicity(u * gradient).sum() - surplus
 
     def velocity(self, random: Generator, x: Tensor) -> Tensor:
         return self._basis.white(normal_like(x, random)) * self.mass.rsqrt()
@@ -124,16 +130,10 @@ class Fast(Sampler):
         if self._length > _PATH_LENGTH:
             # A longer path of fixed length would bring some orbits back to their start.
             count = ceil(count * (0.5 + float(torch.rand((), generator=random))))
-        x, u = dynamics.leapfrog(
+        x, virial = dynamics.leapfrog(
             state.x, velocity, self._length / self._count, count, float(tuning)
         )
-        return Move(replace(state, x=x), self._excess(dynamics, x, u))
-
-    def _excess(self, dynamics: _Dynamics, x: Tensor, u: Tensor) -> Tensor:
-        virial = (
-            self.model.normal.basis.multiplicity(u * dynamics.gradient(u, x, 1)).flatten(1).sum(1)
-        )
-        return virial.mean() / self.model.size - 1
+        return Move(replace(state, x=x), virial / x.numel() - 1)
 
 
 def _geometry(model: Model) -> tuple[float, float]:
