@@ -27,8 +27,9 @@ KINDS = ("blur", "jpeg", "lowres", "missing")
 _SUREST = 7.0
 # The classifier was trained on even odds. Most photographs are sharp, and a false alarm does harm.
 _BLUR_PRIOR = -1.5
-# A kernel that explains the image well can add this much to the classifier's log odds.
+# How the kernel's gain in sparsity changes the classifier's log odds.
 _MOST_SUPPORT = 2.5
+_SUPPORT = [-0.3, -0.08, 0.05, 0.25], [-_MOST_SUPPORT, 0, 0, _MOST_SUPPORT]
 _LEAST_SPREAD = 0.8
 # Softness that disappears when a photograph is shown this large is not damage.
 _VIEWING_SIDE = 1600
@@ -190,7 +191,8 @@ def _find_blur(
     region = image[(..., *busiest(image, REGION))]
     level = noise if told.noise is not None else deblurring_noise(region, noise)
     found = estimate_kernel(region, level)
-    evidence += min(max(5 * (found.advantage - 0.35), 0), _MOST_SUPPORT)
+    # A texture that runs one way has the spectrum of shake, so only sharper edges count in favour.
+    evidence += float(np.interp(found.sparsity_gain, *_SUPPORT))
     if spread(found.psf)[0] < _LEAST_SPREAD or found.advantage < -0.02:
         # The classifier saw softness, but no kernel explains it.
         evidence = min(evidence, -1.0)

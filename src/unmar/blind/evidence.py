@@ -13,7 +13,7 @@ _SPARSITY_WEIGHT = 0.7
 
 
 def implausibility(guess: Guess) -> Tensor:
-    """For each kernel of the batch, roughly minus the log evidence for each pixel.
+    """(2, batch): two terms that sum to about minus each kernel's log evidence per pixel.
 
     One term is Whittle's likelihood of the spectrum if the sharp image's falls as a power law. It
     charges for blur that the image does not show, and ignores phase. The other rewards a
@@ -31,7 +31,8 @@ def implausibility(guess: Guess) -> Tensor:
     inside = slice(guess.kernel.shape[-1] // 4 + 1, -(guess.kernel.shape[-1] // 4) - 1)
     energy = gradients(sharp)[..., inside, inside].square().mean(1, keepdim=True) + 1e-12
     local = F.avg_pool2d(energy, 3, 1) / energy.mean((2, 3), keepdim=True)
-    return torch.stack(fits).amin(0) + _SPARSITY_WEIGHT * (local + 0.05).log().mean((1, 2, 3))
+    evenness = _SPARSITY_WEIGHT * (local + 0.05).log().mean((1, 2, 3))
+    return torch.stack([torch.stack(fits).amin(0), evenness])
 
 
 def _whittle(power: Tensor, form: Tensor, noise: Tensor) -> Tensor:

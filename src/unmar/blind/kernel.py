@@ -29,10 +29,15 @@ _COARSE_ROUNDS = 5
 
 @dataclass(frozen=True)
 class Estimate:
-    """A kernel, and its log evidence for each pixel less that of no blur."""
+    """A kernel, and its gain over no blur in each term of the log evidence per pixel."""
 
     psf: np.ndarray
-    advantage: float
+    spectral_gain: float
+    sparsity_gain: float
+
+    @property
+    def advantage(self) -> float:
+        return self.spectral_gain + self.sparsity_gain
 
 
 class Pyramid:
@@ -105,9 +110,9 @@ def estimate_kernel(image: Tensor, noise: float) -> Estimate:
             guess = network(guess)
     rivals = _with_rivals(polish(_best(guess, 1)))
     scores = implausibility(rivals)
-    best = int(scores[1:].argmin()) + 1
+    best = int(scores.sum(0)[1:].argmin()) + 1
     kernel = centred(rivals.kernel[best, None], radius)[0, 0].cpu().numpy()
-    return Estimate(psf.normalised(psf.trimmed(kernel)), float(scores[0] - scores[best]))
+    return Estimate(psf.normalised(psf.trimmed(kernel)), *(scores[:, 0] - scores[:, best]).tolist())
 
 
 def _with_rivals(guess: Guess) -> Guess:
@@ -133,7 +138,7 @@ def _starts(guess: Guess) -> Guess:
 
 def _best(guess: Guess, count: int) -> Guess:
     return (
-        guess.select(implausibility(guess).argsort()[:count])
+        guess.select(implausibility(guess).sum(0).argsort()[:count])
         if len(guess.kernel) > count
         else guess
     )

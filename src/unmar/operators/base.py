@@ -14,6 +14,7 @@ from unmar.errors import InputError
 
 Array = TypeVar("Array", np.ndarray, Tensor)
 Shape = tuple[int, ...]
+_NATIVE = torch.float32, torch.float64
 
 
 def as_tensor(values: np.ndarray | Tensor) -> Tensor:
@@ -23,7 +24,7 @@ def as_tensor(values: np.ndarray | Tensor) -> Tensor:
         values = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
     if values.is_complex():
         raise InputError("complex values are not supported")
-    if values.dtype in (torch.float32, torch.float64):
+    if values.dtype in _NATIVE:
         return values
     return values.float() if values.is_floating_point() else values.double()
 
@@ -35,6 +36,8 @@ def last_axes(slices: Iterable[slice]) -> Any:
 
 def keeping_type(function: Callable[[Tensor], Tensor], values: Array) -> Array:
     """Apply a function of tensors: NumPy in gives NumPy out, and a float type is kept."""
+    if isinstance(values, Tensor) and values.dtype in _NATIVE:
+        return function(values)
     result = function(as_tensor(values))
     if isinstance(values, Tensor):
         return result.to(values.dtype) if values.is_floating_point() else result
@@ -127,6 +130,6 @@ class Chain(Operator):
 
 
 def _check_shape(values: np.ndarray | Tensor, shape: Shape) -> None:
-    found = tuple(np.shape(values))
+    found = tuple(values.shape if isinstance(values, Tensor) else np.shape(values))
     if found[-len(shape) :] != shape:
         raise InputError(f"expected an array whose shape ends in {shape}, got {found}")

@@ -101,11 +101,14 @@ class _Circular(Operator):
         key = x.dtype, x.device, conjugate
         spectrum = self._spectra.get(key)
         if spectrum is None:
-            spectrum = transfer_function(self._psf.to(x), self._grid, self._origin)
+            spectrum = transfer_function(
+                self._psf.to(x) / prod(self._grid), self._grid, self._origin
+            )
             spectrum = spectrum.conj().resolve_conj() if conjugate else spectrum
             if not self._psf.requires_grad:
                 self._spectra[key] = spectrum
-        return filtered(x, spectrum, self._grid)[last_axes(map(slice, shape))]
+        result = filtered(x, spectrum, self._grid, prescaled=True)
+        return result if shape == self._grid else result[last_axes(map(slice, shape))]
 
 
 class _DirectSum(Operator):

@@ -29,7 +29,7 @@ class Extension(Operator):
     ) -> None:
         super().__init__(shape, [n + sum(m) for n, m in zip(shape, margins, strict=True)])
         self._inside = last_axes(slice(m[0], m[0] + n) for n, m in zip(shape, margins, strict=True))
-        self._borders: list[tuple[int, int, Tensor]] = []
+        self._borders: list[tuple[int, int, Tensor, int | None]] = []
         if boundary == "zero":
             return
         for axis, (size, (before, after)) in enumerate(zip(shape, margins, strict=True)):
@@ -37,20 +37,28 @@ class Extension(Operator):
             for start, length in (0, before), (before + size, after):
                 if length:
                     strip = torch.from_numpy(sources[start : start + length])
-                    self._borders.append((axis - len(shape), start, strip))
+                    mirrored = bool((strip.diff() == -1).all())
+                    self._borders.append(
+                        (axis - len(shape), start, strip, int(strip[-1]) if mirrored else None)
+                    )
 
     def _forward(self, x: Tensor) -> Tensor:
         shape = (*x.shape[: -len(self.input_shape)], *self.output_shape)
         canvas = x.new_empty(shape) if self._borders else x.new_zeros(shape)
         canvas[self._inside] = x
-        for axis, start, sources in self._borders:
-            strip = canvas.index_select(axis, sources.to(x.device))
-            canvas.narrow(axis, start, len(sources)).copy_(strip)
+        for axis, start, sources, mirrored_from in self._borders:
+            length = sources.numel()
+            if mirrored_from is None:
+                strip = canvas.index_select(axis, sources.to(x.device))
+            else:
+                # A flip is several times quicker than gathering the same samples.
+                strip = canvas.narrow(axis, mirrored_from, length).flip(axis)
+            canvas.narrow(axis, start, length).copy_(strip)
         return canvas
 
     def _adjoint(self, y: Tensor) -> Tensor:
         canvas = y.clone()
-        for axis, start, sources in reversed(self._borders):
+        for axis, start, sources, _ in reversed(self._borders):
             strip = canvas.narrow(axis, start, len(sources)).clone()
             canvas.index_add_(axis, sources.to(y.device), strip)
         return canvas[self._inside]

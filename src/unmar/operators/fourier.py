@@ -34,6 +34,12 @@ def transfer_function(kernel: Tensor, shape: Shape, origin: Sequence[int] | None
     return torch.fft.rfftn(grid.roll(shifts, axes), dim=axes)
 
 
-def filtered(x: Tensor, spectrum: Tensor, shape: Shape) -> Tensor:
-    """x, padded with zeros to `shape`, with its real FFT multiplied by `spectrum`."""
-    return torch.fft.irfftn(torch.fft.rfftn(x, shape) * spectrum, shape)
+def filtered(x: Tensor, spectrum: Tensor, shape: Shape, prescaled: bool = False) -> Tensor:
+    """x, padded with zeros to `shape`, with its real FFT multiplied by `spectrum`.
+
+    A `prescaled` spectrum has been divided by the number of samples, which saves a pass.
+    """
+    product = torch.fft.rfftn(x, shape)
+    in_place = spectrum.ndim == len(shape) and not (spectrum.requires_grad or x.requires_grad)
+    product = product.mul_(spectrum) if in_place else product * spectrum
+    return torch.fft.irfftn(product, shape, norm="forward" if prescaled else "backward")
