@@ -122,6 +122,10 @@ def line_art():
     return np.asarray(canvas)
 
 
+def gradient():
+    return np.tile(np.linspace(20, 230, 200).round().astype(np.uint8), (150, 1))
+
+
 def shallow_focus():
     sharp = photo(side=256)
     subject = np.hypot(*np.mgrid[-70:186, -110:146])[..., None] < 75
@@ -129,10 +133,12 @@ def shallow_focus():
 
 
 @pytest.mark.parametrize(
-    "make", [data.astronaut, data.camera, data.coffee, bordered, line_art, shallow_focus]
+    "make", [data.astronaut, data.camera, data.coffee, bordered, line_art, gradient, shallow_focus]
 )
 def test_these_are_not_damage(make):
-    assert unmar.identify(make()).damage == []
+    result = unmar.restore(make())
+    assert result.damage == []
+    np.testing.assert_array_equal(result.image, make())
 
 
 def test_candidates_are_a_distribution_led_by_the_verdict():

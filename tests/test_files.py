@@ -65,6 +65,13 @@ def test_a_planar_tiff_reads_like_an_interleaved_one(tmp_path):
     np.testing.assert_array_equal(files.read(tmp_path / "a.tif").pixels, pixels)
 
 
+def test_premultiplied_alpha_is_undone(tmp_path):
+    stored = np.array([[[16, 8, 0, 16], [0, 0, 0, 0], [9, 90, 200, 255]]], "u1")
+    tifffile.imwrite(tmp_path / "a.tif", stored, photometric="rgb", extrasamples=["assocalpha"])
+    expected = [[[255, 128, 0, 16], [0, 0, 0, 0], [9, 90, 200, 255]]]
+    np.testing.assert_allclose(files.read(tmp_path / "a.tif").pixels, expected, atol=1)
+
+
 def test_broken_files_name_their_fault(tmp_path):
     Image.fromarray(photo()).save(tmp_path / "good.png")
     whole = (tmp_path / "good.png").read_bytes()

@@ -46,10 +46,6 @@ def test_names_the_damage_and_undoes_it(damage, make, least_gain):
     assert psnr(result.image, CLEAN) > psnr(resized(damaged, 256), CLEAN) + least_gain
 
 
-def test_an_undamaged_image_comes_back_unchanged():
-    np.testing.assert_array_equal(unmar.restore(CLEAN).image, CLEAN)
-
-
 @pytest.mark.parametrize(("method", "least_gain"), [("fast", 7), ("tikhonov", 4), ("bayes", 4)])
 @pytest.mark.parametrize("boundary", ["unknown", "periodic"])
 def test_a_known_kernel_of_even_size_does_not_shift_the_image(method, least_gain, boundary):

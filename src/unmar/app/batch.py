@@ -1,6 +1,7 @@
 """Doing one job for each input, with progress, and going on past a bad file."""
 
 import json
+import logging
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -44,6 +45,9 @@ def expand(inputs: Sequence[Path]) -> list[Path]:
 
 def run(paths: Sequence[Path], job: Callable[[Path], Outcome], as_json: bool) -> bool:
     """Print each outcome or error as it comes. Returns whether every input succeeded."""
+    # The decoders log remarks about valid files, and their faults arrive as exceptions anyway.
+    for decoder in "imagecodecs", "tifffile":
+        logging.getLogger(decoder).setLevel(logging.CRITICAL)
     console, succeeded = Console(stderr=True), True
     columns = (
         TextColumn("{task.description}", markup=False),

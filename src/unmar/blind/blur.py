@@ -9,7 +9,6 @@ from torch.nn import functional as F
 
 from unmar.networks import weights
 
-SMALLEST_SIDE = 32
 _DIRECTIONS, _LEVELS = 8, 4
 _BANDS, _STATISTICS, _CONDITIONS = 2 * _LEVELS, 3, 5
 

@@ -17,7 +17,7 @@ from unmar.blind.jpeg import Compression, find_compression
 from unmar.blind.kernel import estimate_kernel
 from unmar.blind.mask import find_missing
 from unmar.blind.noise import coarse_noise, estimate_noise
-from unmar.blind.regions import REGION, busiest
+from unmar.blind.regions import REGION, SMALLEST_SIDE, busiest, flat_share
 from unmar.errors import InputError
 from unmar.operators import Mask
 from unmar.operators.psf import spread
@@ -30,6 +30,8 @@ _BLUR_PRIOR = -1.5
 # How the kernel's gain in sparsity changes the classifier's log odds.
 _MOST_SUPPORT = 2.5
 _SUPPORT = [-0.3, -0.08, 0.05, 0.25], [-_MOST_SUPPORT, 0, 0, _MOST_SUPPORT]
+# Drawings have hard-edged patches of one colour by design.
+_DRAWING_DOUBT = 15
 _LEAST_SPREAD = 0.8
 # Softness that disappears when a photograph is shown this large is not damage.
 _VIEWING_SIDE = 1600
@@ -128,7 +130,9 @@ def diagnose(image: Tensor, told: Told, stored: Compression | None = None) -> Di
     missing = told.missing
     if missing is None and odds["missing"] > -inf:
         found, evidence = find_missing(image[0].cpu().numpy())
-        odds["missing"] = told.weigh("missing", evidence)
+        odds["missing"] = told.weigh(
+            "missing", evidence - _DRAWING_DOUBT * (flat_share(image) > 0.3)
+        )
         if odds["missing"] > 0 and not found.any():
             raise InputError("found no missing pixels; mark them in a mask")
         missing = found if odds["missing"] > 0 else None
@@ -171,11 +175,9 @@ def deblurring_noise(image: Tensor, noise: float) -> float:
 def _find_blur(
     image: Tensor, told: Told, noise: float, compression: Compression | None, missing_share: float
 ) -> tuple[float, np.ndarray | None]:
-    if min(image.shape[-2:]) < blur.SMALLEST_SIDE:
+    if min(image.shape[-2:]) < SMALLEST_SIDE:
         if told.weigh("blur") == inf:
-            raise InputError(
-                f"a blur kernel cannot be estimated under {blur.SMALLEST_SIDE} px a side"
-            )
+            raise InputError(f"a blur kernel cannot be estimated under {SMALLEST_SIDE} px a side")
         return -_SUREST, None
     reduction = min(
         ceil(max(image.shape[-2:]) / _VIEWING_SIDE), ceil(min(image.shape[-2:]) / REGION)

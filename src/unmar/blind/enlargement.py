@@ -13,7 +13,7 @@ import numpy as np
 from scipy import ndimage
 from torch import Tensor
 
-from unmar.blind.regions import busiest
+from unmar.blind.regions import SMALLEST_SIDE, busiest
 from unmar.operators import Chain, Mask, Resize
 from unmar.operators.resize import FILTERS, sampling_weights
 from unmar.solvers import least_squares
@@ -49,7 +49,7 @@ class Enlargement:
 
 def find_enlargement(image: Tensor, noise: float, blocky: bool) -> tuple[Enlargement | None, float]:
     """The likeliest enlargement and its log odds. JPEG imitates one, so `blocky` asks more."""
-    if min(image.shape[-2:]) < 32:
+    if min(image.shape[-2:]) < SMALLEST_SIDE:
         return None, _NOTHING
     grey, window = image[0].mean(0).cpu().numpy(), busiest(image, _REGION)
     axes = _Axis(grey.T, window[::-1]), _Axis(grey, window)

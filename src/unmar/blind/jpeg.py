@@ -139,8 +139,8 @@ def _counts(plane: Tensor, frequencies: list[int]) -> Tensor:
     height, width = (n - n % 8 for n in plane.shape)
     blocks = block_dct(plane[:height, :width]).reshape(-1, 64)
     blocks = blocks[blocks[:, 0].isfinite()]
-    # A flat background or a repeated glyph is one piece of evidence, however often it appears.
-    fingerprints = (blocks @ torch.linspace(1, 2, 64)).numpy().round(2)
+    # A ramp or a repeated glyph is one piece of evidence, however often and however bright.
+    fingerprints = (blocks[:, 1:] @ torch.linspace(1, 2, 63)).numpy().round(2)
     distinct = blocks[np.unique(fingerprints, return_index=True)[1]]
     bins = distinct[:, frequencies].abs().round().long().clamp_max(_BINS - 1)
     bins += _BINS * torch.arange(len(frequencies))

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from unmar.blind.regions import flat_share
+
 _MOST_PATCHES = 10_000
 
 
@@ -14,7 +16,10 @@ def estimate_noise(image: Tensor, known: Tensor | None = None) -> float:
 
     Patches of a clean image lie close to a subspace, so the covariance of the least textured
     ones has a floor of eigenvalues that belong to the noise. Without enough patches, it is 0.
+    So it is for a drawing, whose lines would pass for noise but whose flat areas show none.
     """
+    if known is None and flat_share(image) > 0.4:
+        return 0.0
     for unclipped, size in product((True, False), (6, 4, 3, 2)):
         patches = _patches(image, known, size, unclipped)
         if len(patches) >= 12 * patches.shape[1]:

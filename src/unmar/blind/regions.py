@@ -6,7 +6,16 @@ from torch.nn import functional as F
 
 # The side of the window on which blur is judged and its kernel estimated.
 REGION = 512
+# In anything smaller, such as an icon, blur and enlargement cannot be told from design.
+SMALLEST_SIDE = 48
 _CELL = 16
+
+
+def flat_share(image: Tensor) -> float:
+    """The share of 4 x 4 blocks that are exactly one colour, as in drawings and screenshots."""
+    if min(image.shape[-2:]) < 4:
+        return 0.0
+    return float((F.max_pool2d(image, 4) == -F.max_pool2d(-image, 4)).all(1).float().mean())
 
 
 def busiest(image: Tensor, size: int) -> tuple[slice, slice]:

@@ -16,6 +16,8 @@ from unmar.files.picture import Metadata, Picture
 
 SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp", ".npy"})
 MOST_PIXELS = 64_000_000
+# Pillow opens more, but not all of them rightly: it reads FITS in the wrong byte order.
+_PILLOW_FORMATS = "PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF"
 _ORIENTATION = ExifTags.Base.Orientation
 _SUBSAMPLINGS = {0: "4:4:4", 1: "4:2:2", 2: "4:2:0"}
 
@@ -57,7 +59,7 @@ def check_size(*sides: int) -> None:
 
 
 def _read_other(path: Path) -> Picture:
-    with Image.open(path) as image:
+    with Image.open(path, formats=_PILLOW_FORMATS) as image:
         if image.format == "TIFF":
             return _read_tiff(path)
         check_size(*image.size)
@@ -91,9 +93,20 @@ def _read_tiff(path: Path) -> Picture:
                 return from_pillow(image)
         pixels = page.asarray()
         pixels = np.moveaxis(pixels, 0, -1) if page.axes.startswith("S") else pixels
+        if page.extrasamples[:1] == (tifffile.EXTRASAMPLE.ASSOCALPHA,):
+            pixels = _straightened(pixels)
         in_inches = page.resolutionunit != tifffile.RESUNIT.NONE
         metadata = Metadata(page.iccprofile, dpi=page.get_resolution("inch") if in_inches else None)
         return Picture(_upright(pixels, page.tags.valueof(_ORIENTATION, 1)), metadata)
+
+
+def _straightened(pixels: np.ndarray) -> np.ndarray:
+    """Colours that were stored multiplied by alpha, divided by it again."""
+    opaque = 1 if pixels.dtype.kind == "f" else np.iinfo(pixels.dtype).max
+    alpha = pixels[..., -1:]
+    colours = pixels[..., :-1] * (opaque / np.where(alpha > 0, alpha, opaque))
+    colours = colours if opaque == 1 else colours.round().clip(0, opaque)
+    return np.dstack([colours.astype(pixels.dtype), alpha])
 
 
 def _read_npy(path: Path) -> Picture:
