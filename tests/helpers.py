@@ -1,12 +1,17 @@
 """Test images and damage made with SciPy and Pillow alone."""
 
 import io
+import json
+import shlex
 
 import numpy as np
 import torch
 from PIL import Image
 from scipy import signal
 from skimage import data
+from typer.testing import CliRunner
+
+from unmar.app.cli import app
 
 PAD_MODES = {
     "zero": "constant",
@@ -85,3 +90,15 @@ def difference_matrix(shape, boundary):
         )
 
     return matrix(lambda x: np.concatenate([along(x, a).ravel() for a in range(x.ndim)]), shape)
+
+
+def run(line):
+    return CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
+
+
+def records(line):
+    return [json.loads(text) for text in run(f"{line} --json").stdout.splitlines()]
+
+
+def read(path):
+    return np.asarray(Image.open(path))

@@ -5,11 +5,8 @@ import sys
 import numpy as np
 import pytest
 import tifffile
-from helpers import blurred, compressed, hook, photo, psnr, recorded
+from helpers import blurred, compressed, hook, photo, psnr, read, recorded, records, run
 from PIL import Image
-from typer.testing import CliRunner
-
-from unmar.app.cli import app
 
 CLEAN = photo(side=128)
 
@@ -20,18 +17,6 @@ def folder(tmp_path, monkeypatch):
     Image.fromarray(CLEAN).save("clean.png")
     Image.fromarray(CLEAN).save("photo.jpg", quality=15)
     return tmp_path
-
-
-def run(line):
-    return CliRunner().invoke(app, line.split(), catch_exceptions=False)
-
-
-def records(line):
-    return [json.loads(text) for text in run(f"{line} --json").stdout.splitlines()]
-
-
-def read(path):
-    return np.asarray(Image.open(path))
 
 
 def test_one_command_with_no_options():

@@ -8,7 +8,7 @@ from helpers import photo, psnr, tensor
 from PIL import Image, ImageCms, ImageOps
 
 from unmar import InputError, files
-from unmar.methods.observations import Quantised
+from unmar.methods.fast.observations import Quantised
 
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 
@@ -75,21 +75,19 @@ def test_premultiplied_alpha_is_undone(tmp_path):
 def test_broken_files_name_their_fault(tmp_path):
     Image.fromarray(photo()).save(tmp_path / "good.png")
     whole = (tmp_path / "good.png").read_bytes()
-    header = b"IHDR" + struct.pack(">II", 9000, 9000) + whole[24:29]
+    header = b"IHDR" + struct.pack(">II", 13000, 13500) + whole[24:29]
     (tmp_path / "cut.png").write_bytes(whole[:2000])
     (tmp_path / "page.jpg").write_text("<html>")
     (tmp_path / "page.tif").write_text("<html>")
     (tmp_path / "vast.png").write_bytes(
         whole[:12] + header + struct.pack(">I", zlib.crc32(header)) + whole[33:]
     )
-    tifffile.imwrite(tmp_path / "stack.tif", np.zeros((5, 8, 8), "u1"))
     np.save(tmp_path / "pickle.npy", np.array([{}]))
     causes = {
         "cut.png": "truncated",
         "page.jpg": "not an image",
-        "page.tif": "not a TIFF",
-        "vast.png": "limit of 64 megapixels",
-        "stack.tif": "5 pages",
+        "page.tif": "not an image",
+        "vast.png": "limit of 175 megapixels",
         "pickle.npy": "cannot be decoded",
         "absent.png": "no such file",
     }

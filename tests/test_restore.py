@@ -11,7 +11,6 @@ import unmar
 from unmar import InputError
 from unmar.operators import psf
 from unmar.priors import BuiltinPrior, Prior
-from unmar.priors.tiling import tiled
 
 CLEAN = photo(side=256)
 SHAKEN = blurred(CLEAN, hook())
@@ -142,12 +141,6 @@ def test_the_builtin_prior_beats_the_best_gaussian_filter(sigma, grey):
     )
 
 
-def test_tiles_leave_no_seam():
-    prior, x = BuiltinPrior(), tensor(recorded(photo(side=300), 0.1))[..., :250]
-    pieces = tiled(lambda tile: prior.denoise(tile, 0.1), x, 96, 32)
-    assert (pieces - prior.denoise(x, 0.1)).abs().max() < 1 / 255
-
-
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 def test_cuda_agrees_with_the_cpu():
     y = recorded(SHAKEN, 0.01)
@@ -157,8 +150,8 @@ def test_cuda_agrees_with_the_cpu():
 @pytest.mark.parametrize(
     ("image", "options", "cause"),
     [
-        (np.full((8, 8), np.nan), {}, "NaN"),
-        (np.zeros((8, 8, 5)), {}, "1 to 4"),
+        (np.full((8, 8), np.nan), {}, "every pixel holds NaN"),
+        (np.zeros((8, 8, 5)), {}, "may be a stack or have 5 channels"),
         (np.zeros((0, 8)), {}, "expected"),
         (CLEAN, {"psf": np.array([[1, -1]])}, "sums to zero"),
         (CLEAN, {"psf": np.ones((3, 300))}, "larger than the image"),
@@ -170,8 +163,11 @@ def test_cuda_agrees_with_the_cpu():
         (CLEAN, {"noise": -1}, "noise"),
         (CLEAN, {"scale": 0}, "scale"),
         (CLEAN, {"scale": 100}, "limit"),
-        (CLEAN, {"prior": "absent.safetensors"}, "cannot read"),
-        (CLEAN, {"uncertainty": True}, "bayes"),
+        (CLEAN, {"prior": "absent.safetensors"}, "there is no prior"),
+        (CLEAN, {"uncertainty": True, "method": "tikhonov"}, "use the fast or bayes method"),
+        (CLEAN, {"draws": 2, "method": "ufodm"}, "no draws"),
+        (CLEAN, {"draws": -1}, "draws"),
+        (CLEAN, {"scale": 8, "method": "bayes"}, "2 megapixels"),
     ],
 )
 def test_bad_input_names_its_cause(image, options, cause):

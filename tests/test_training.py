@@ -7,7 +7,7 @@ from helpers import photo
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from training import blur, kernel, prior
+from training import blur, error, kernel, prior
 from training.muon import orthogonalise
 from unmar import InputError
 from unmar.networks import weights
@@ -16,7 +16,12 @@ from unmar.priors import BuiltinPrior
 
 @pytest.mark.parametrize(
     ("recipe", "options"),
-    [(prior, "--widths 8 16 --batch 4"), (kernel, ""), (blur, "--examples 60")],
+    [
+        (prior, "--widths 8 16 --batch 4"),
+        (kernel, ""),
+        (blur, "--examples 60"),
+        (error, "--examples 6"),
+    ],
 )
 def test_a_recipe_trains_on_any_folder_and_resumes(recipe, options, tmp_path, monkeypatch, capsys):
     for name in "coffee", "camera", "chelsea":

@@ -72,7 +72,7 @@ def example(rng: np.random.Generator, photographs: Photographs) -> tuple[Tensor,
 
 def examples(paths: list[Path], count: int, seed: int, store: Path) -> list[Tensor]:
     """Features and labels, made a thousand at a time and kept, so that a run can resume."""
-    photographs, parts = Photographs(paths, (0.97, 0.9, 0.7, 0.5)), []
+    photographs, parts = Photographs(paths, (0.97, 0.9, 0.7, 0.5), drawn=0.08), []
     store.mkdir(parents=True, exist_ok=True)
     for first in range(0, count, 1000):
         size = min(count - first, 1000)

@@ -19,7 +19,9 @@ def kernel(rng: np.random.Generator, size: int, stretched: bool = False) -> np.n
     `stretched` favours long shake, which is the hardest to estimate.
     """
     kind = rng.random()
-    if kind < 0.72:
+    if kind < 0.32:
+        blur = tremor(rng, size)
+    elif kind < 0.74:
         tries = [psf.shake(size, rng.uniform(0.05, 1), rng) for _ in range(1 + stretched)]
         blur = min(tries, key=np.max)
     elif kind < 0.8:
@@ -30,6 +32,19 @@ def kernel(rng: np.random.Generator, size: int, stretched: bool = False) -> np.n
         blur = psf.gaussian(rng.uniform(0.8, 0.9 + size / 10), size)
     blur = ndimage.gaussian_filter(blur, rng.uniform(0.1, 0.75), mode="constant")
     return psf.normalised(psf.trimmed(blur * (blur > 1e-3 * blur.max())))
+
+
+def tremor(rng: np.random.Generator, size: int) -> np.ndarray:
+    """A hand that loops, lingers and darts: bright knots that are joined by faint trails."""
+    smoothness, moments = rng.uniform(25, 110), 600
+    steps = rng.standard_normal(2 * moments) + 1j * rng.standard_normal(2 * moments)
+    velocity = ndimage.gaussian_filter1d(steps, smoothness, mode="wrap")[:moments]
+    pace = ndimage.gaussian_filter1d(rng.standard_normal(moments), 50)
+    drift = rng.uniform(0, 1) * velocity.std() * np.exp(2j * np.pi * rng.random())
+    path = np.cumsum((velocity + drift) * np.exp(rng.uniform(0, 1) * pace / pace.std()))
+    path -= path.mean()
+    reach = rng.uniform(0.45, 1) * max(size // 2 - 0.01, 0)
+    return psf.exposed(path * reach / np.abs([path.real, path.imag]).max(), size)
 
 
 def in_linear_light(rng: np.random.Generator, scene: Tensor, blur: Operator) -> Tensor:
@@ -64,6 +79,19 @@ def recorded(
         result = Jpeg(int(rng.integers(65, 98)), image.shape[-2:], offset=offset)(result)
         std = float(torch.std(result - image))
     return result, max(std, 0.002)
+
+
+def grainy(rng: np.random.Generator, shape: tuple[int, ...], grain: float) -> Tensor:
+    """Noise of unit variance as demosaicing leaves it: smooth, and alike in the channels."""
+
+    def field(channels: int, width: float) -> np.ndarray:
+        white = rng.standard_normal((1, channels, *shape[-2:]))
+        smooth = ndimage.gaussian_filter(white, (0, 0, width, width), mode="wrap")
+        return smooth / smooth.std()
+
+    shared = rng.uniform(0, 0.9)
+    colour = field(shape[1], grain * rng.uniform(1, 1.6))
+    return torch.from_numpy(shared**0.5 * field(1, grain) + (1 - shared) ** 0.5 * colour).float()
 
 
 def misjudged(rng: np.random.Generator, kernel: np.ndarray) -> np.ndarray:

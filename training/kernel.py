@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from training import damage, loop
 from training.photographs import Photographs, split
-from unmar.blind.kernel import Pyramid, centred
+from unmar.blind.kernel import Pyramid, centred, resized, starts
 from unmar.blind.kernel_fit import centroid, resampled
 from unmar.blind.kernel_network import Guess, KernelNetwork
 from unmar.networks import weights
@@ -54,7 +54,13 @@ class Deconvolution:
         self.plan = [
             s for s in scales for _ in range(rng.integers(*((4, 8) if s * side < 70 else (2, 6))))
         ]
+        # The product's search starts from several kernels, and tries them at several sizes.
         self.guess = self.pyramid.enter(scales[0])
+        kernels = starts(self.guess).kernel
+        self.guess = replace(self.guess, kernel=kernels[rng.integers(len(kernels), size=count)])
+        self.sizes = {
+            s: rng.choice([1, 1, 1, 1, 1, 1, 1, 0.75, 0.85, 1.2, 1.3, -1]) for s in scales
+        }
 
     def skip_ahead(self, rng: np.random.Generator) -> None:
         """Do only a few rounds, from true kernels made too long, too short or uneven."""
@@ -71,18 +77,26 @@ class Deconvolution:
             guess, kernel=torch.tensor(np.stack(kernels))[:, None].to(guess.kernel)
         )
 
-    def advance(self, network: KernelNetwork) -> tuple[Tensor, Tensor]:
-        """Do one round, and return each crop's error in the kernel and in the image."""
+    def advance(self, network: KernelNetwork) -> tuple[Tensor, Tensor, Tensor]:
+        """Do one round. Returns each crop's error in the kernel, the image and the judgement."""
         scale = self.plan.pop(0)
-        before = self.guess if scale == self.guess.scale else self.pyramid.enter(scale, self.guess)
+        before = self.guess
+        if scale != before.scale:
+            before = resized(self.pyramid.enter(scale, before), (float(self.sizes[scale]),))
         after = network(before)
-        self.guess = replace(after, sharp=after.sharp.detach(), kernel=after.kernel.detach())
-        kernel_error, shift = kernel_errors(after, self.kernels)
+        self.guess = replace(
+            after, sharp=after.sharp.detach(), kernel=after.kernel.detach(), harm=None
+        )
+        kernel_error, shift, harm = kernel_errors(after, self.kernels)
+        with torch.no_grad():
+            harm = torch.cat([kernel_errors(before, self.kernels)[2][:, :1], harm], 1)
+        assert after.harm is not None
+        misjudgement = F.smooth_l1_loss(after.harm, harm, reduction="none", beta=0.3).mean(1)
         truth = self.pyramid.view(self.sharp, scale)
         truth = resampled(truth, truth.shape[-2:], 1, shift, "border")
         error = (after.sharp - truth)[..., 2:-2, 2:-2]
         slopes = sum(error.diff(dim=axis).square().mean((1, 2, 3)) for axis in (2, 3))
-        return kernel_error, (error.square().mean((1, 2, 3)) + slopes).sqrt()
+        return kernel_error, (error.square().mean((1, 2, 3)) + slopes).sqrt(), misjudgement
 
 
 def _example(
@@ -92,11 +106,12 @@ def _example(
     reach = rng.uniform(0.05, 1.6) * radius
     kernel = damage.kernel(rng, 2 * int(np.clip(reach, 2, radius)) + 1, stretched=True)
     kernel = np.ones((1, 1)) if rng.random() < 0.05 else kernel
+    scene = scene ** rng.uniform(1, 2.2) if rng.random() < 0.2 else scene
     blur = Convolution(kernel, scene.shape[-2:])
     blurred = damage.in_linear_light(rng, scene, blur) if rng.random() < 0.2 else blur(scene)
     start = (scene.shape[-1] - side) // 2
     scene, blurred = (x[..., start : start + side, start : start + side] for x in (scene, blurred))
-    std = damage.log_uniform(rng, *[(0.002, 0.035), (0.008, 0.025)][rng.integers(2)])
+    std = damage.log_uniform(rng, *[(0.002, 0.035), (0.004, 0.025)][rng.integers(2)])
     blurred, std = damage.recorded(rng, blurred, std, jpeg_share=0.15)
     padded = np.pad(kernel, [(radius - n // 2,) for n in kernel.shape])
     level = std * rng.uniform(0.85, 1.2) / scene.shape[1] ** 0.5
@@ -104,8 +119,8 @@ def _example(
     return *greys, torch.tensor(padded[None, None]).float(), torch.tensor([level])
 
 
-def kernel_errors(guess: Guess, truth: Tensor) -> tuple[Tensor, Tensor]:
-    """How wrong each kernel is, and how far it is shifted from the truth.
+def kernel_errors(guess: Guess, truth: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """How wrong each kernel is, how far it is shifted from the truth, and its harm (see `Guess`).
 
     One term is its relative error, whatever the shift. The other is the log of how much it raises
     the error of a Wiener filter, once centred on its centroid as the product will centre it.
@@ -143,8 +158,9 @@ def kernel_errors(guess: Guess, truth: Tensor) -> tuple[Tensor, Tensor]:
         ) + 1e-3 * count**2
 
     shape = (weight * power(moved(shift) - true)).sum((1, 2)) / (weight * power(true)).sum((1, 2))
-    harm = restoration_error(moved(centroid(guess.kernel))) / restoration_error(true)
-    return 0.7 * (shape + 1e-4).sqrt() + 0.4 * harm.log(), shift
+    others = torch.stack([restoration_error(k) for k in (true, torch.ones_like(true))], 1)
+    harm = (restoration_error(moved(centroid(guess.kernel)))[:, None] / others).log()
+    return 0.7 * (shape + 1e-4).sqrt() + 0.4 * harm[:, 0], shift, harm
 
 
 def power(spectrum: Tensor) -> Tensor:
@@ -154,7 +170,7 @@ def power(spectrum: Tensor) -> Tensor:
 def main() -> None:
     options = loop.arguments(__doc__, "kernel", steps=17_000).parse_args()
     train, held_out = split(options.photographs)
-    photographs, others = Photographs(train), Photographs(held_out)
+    photographs, others = Photographs(train, drawn=0.06), Photographs(held_out)
     torch.manual_seed(options.seed)
     network = KernelNetwork().to(options.device)
     pool: dict[int, Deconvolution] = {}
@@ -164,10 +180,10 @@ def main() -> None:
         for slot in rng.permutation(POOL)[:2]:
             if slot not in pool or not pool[slot].plan:
                 pool[slot] = Deconvolution(rng, photographs, options.device)
-                if rng.random() < 0.65:
+                if rng.random() < 0.5:
                     pool[slot].skip_ahead(rng)
-            kernel_error, image_error = pool[slot].advance(network)
-            losses.append(kernel_error + 4 * image_error)
+            kernel_error, image_error, misjudgement = pool[slot].advance(network)
+            losses.append(kernel_error + 4 * image_error + 0.5 * misjudgement)
         return torch.cat(losses).mean()
 
     def score() -> str:

@@ -8,6 +8,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from training.drawings import drawing
+
 LONGEST_SIDE = 1024
 SHORTEST_SIDE = 256
 HOLD_OUT_EVERY = 16
@@ -25,8 +27,13 @@ def split(folder: Path) -> tuple[list[Path], list[Path]]:
 class Photographs:
     """Each photograph at several reductions, which also erase any JPEG grid that it carries."""
 
-    def __init__(self, paths: Sequence[Path], scales: Sequence[float] = (0.93, 0.7, 0.5)) -> None:
+    def __init__(
+        self, paths: Sequence[Path], scales: Sequence[float] = (0.93, 0.7, 0.5), drawn: float = 0
+    ) -> None:
+        """`drawn` adds that many synthetic drawings for each photograph."""
         self.images = [image for path in paths for image in _reductions(path, scales)]
+        rng = np.random.default_rng(len(paths))
+        self.images += [drawing(rng) for _ in range(round(drawn * len(self.images)))]
 
     def crop(self, rng: np.random.Generator, size: int) -> np.ndarray:
         """One randomly turned (height, width, 3) uint8 crop, at most `size` a side."""

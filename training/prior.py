@@ -1,6 +1,6 @@
 """Train the built-in diffusion prior. Run it again with the same options to resume.
 
-It first learns to remove white noise. After a fifth of the steps, three quarters of each batch
+It first learns to remove white noise. After a fifth of the steps, two thirds of each batch
 are the `fast` method's own iterates on simulated damage, so it learns the errors it will meet.
 """
 
@@ -12,20 +12,20 @@ from torch import Tensor
 
 from training import damage, loop
 from training.photographs import Photographs, split
-from unmar.methods.observations import Linear, Observation, Quantised
+from unmar.methods.fast.observations import Linear, Observation, Quantised
 from unmar.networks import weights
 from unmar.operators import Chain, Convolution, Downsample, Jpeg, Mask, Operator, noise
 from unmar.priors import Hint
 from unmar.priors.builtin import describe
 from unmar.priors.network import Denoiser
 
-CROP, POOL = 64, 300
+CROP, POOL, DESCRIPTORS = 64, 300, 10
 SHARES = {
     "blur": 0.2,
-    "jpeg": 0.42,
+    "jpeg": 0.48,
     "lowres": 0.14,
-    "missing": 0.13,
-    "missing+lowres": 0.04,
+    "missing": 0.08,
+    "missing+lowres": 0.03,
     "blur+lowres": 0.05,
     "blur+missing": 0.02,
 }
@@ -64,10 +64,20 @@ class Restoration:
         return Example(self.truth, z, sigma, hint, 0.035, self.margin)
 
 
-def white_noise(rng: np.random.Generator, truth: Tensor) -> Example:
-    sigma = damage.log_uniform(rng, *((0.01, 0.4) if rng.random() < 0.75 else (0.002, 40)))
-    x = noise.gaussian(truth, sigma, rng)
-    hint = Hint(torch.zeros_like(x), frozenset(), sigma)
+def noisy(rng: np.random.Generator, truth: Tensor) -> Example:
+    """Ideal noise for diffusion, or a camera's, which is clipped and may be grainy."""
+    grain = None
+    if rng.random() < 0.4:
+        sigma = damage.log_uniform(rng, *((0.02, 0.6) if rng.random() < 0.55 else (0.002, 20)))
+        x = noise.gaussian(truth, sigma, rng)
+    elif rng.random() < 0.75:
+        sigma, grain = damage.log_uniform(rng, 0.008 if rng.random() < 0.3 else 0.04, 0.25), 0.0
+        x = noise.quantised(noise.gaussian(truth, sigma, rng), 8)
+    else:
+        sigma, grain = damage.log_uniform(rng, 0.01, 0.12), rng.uniform(0.3, 1.3)
+        x = noise.quantised(truth + sigma * damage.grainy(rng, truth.shape, grain), 8)
+        sigma, grain = sigma * rng.uniform(0.8, 1.2), grain * rng.uniform(0.85, 1.15)
+    hint = Hint(torch.zeros_like(x), frozenset(), sigma, grain=grain)
     return Example(truth, x, sigma, hint, 0.1 * (sigma / np.hypot(sigma, 1)) ** 0.6)
 
 
@@ -76,7 +86,7 @@ def compressed(rng: np.random.Generator, truth: Tensor) -> Restoration:
     if rng.random() < 0.12:
         truth = Convolution(damage.kernel(rng, 21), shape)(truth)
         source = noise.gaussian(truth, rng.uniform(0, 0.008), rng)
-    quality = round(damage.log_uniform(rng, 6, 90))
+    quality = round(damage.log_uniform(rng, 6, 90 if rng.random() < 0.5 else 50))
     jpeg = Jpeg(quality, shape, "4:2:0" if rng.random() < 0.85 else "4:4:4")
     return Restoration(truth, Quantised(jpeg, jpeg(source)))
 
@@ -111,7 +121,10 @@ def linear(rng: np.random.Generator, truth: Tensor, kinds: frozenset[str]) -> Re
     std = (
         0.0 if quiet else damage.log_uniform(rng, *[(0.002, 0.05), (0.008, 0.03)][rng.integers(2)])
     )
-    y, std = damage.recorded(rng, Chain(*true, *rest)(truth), std, 0.15 * (kinds == {"blur"}))
+    operator = Chain(*true, *rest)
+    in_light = estimated and kinds == {"blur"} and rng.random() < 0.25
+    y = damage.in_linear_light(rng, truth, operator) if in_light else operator(truth)
+    y, std = damage.recorded(rng, y, std, 0.15 * (kinds == {"blur"}))
     observation = Linear(Chain(*assumed, *rest), y, std * rng.uniform(0.9, 1.15), kinds)
     return Restoration(truth, observation, estimated, margin)
 
@@ -124,10 +137,10 @@ class Curriculum:
         self.pool: dict[int, Restoration] = {}
 
     def loss(self, step: int, rng: np.random.Generator) -> Tensor:
-        count = 0 if step < self.plain else 3 * self.batch // 4
+        count = 0 if step < self.plain else 2 * self.batch // 3
         runs = [self._run(rng, int(slot)) for slot in rng.permutation(max(POOL, count))[:count]]
         examples = [run.next_example() for run in runs]
-        examples += [white_noise(rng, self._crop(rng)) for _ in range(self.batch - count)]
+        examples += [noisy(rng, self._crop(rng)) for _ in range(self.batch - count)]
         errors = []
         for index, (example, x) in enumerate(zip(examples, self.apply(examples), strict=True)):
             if index < count:
@@ -170,7 +183,8 @@ def main() -> None:
     options = parser.parse_args()
     train, held_out = split(options.photographs)
     torch.manual_seed(options.seed)
-    network = Denoiser(options.widths, options.blocks).to(options.device)
+    shape = {"widths": options.widths, "blocks": options.blocks, "descriptors": DESCRIPTORS}
+    network = Denoiser(**shape).to(options.device)
     curriculum = Curriculum(network, Photographs(train), options.batch, options.steps // 5)
     clean = Photographs(held_out, [0.7]).batch(np.random.default_rng(0), 16, 128)
 
@@ -184,7 +198,7 @@ def main() -> None:
         return f"held out at sigma 0.1: {-10 * error.log10():.2f} dB"
 
     loop.fit(network, curriculum.loss, score, options)
-    weights.save(network, options.output, widths=options.widths, blocks=options.blocks)
+    weights.save(network, options.output, **shape)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Checking what the user passes to `restore` and `identify`, before any work is done."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from math import inf
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from PIL import Image
 from torch import Tensor
 
 from unmar import files
-from unmar.blind import KINDS
+from unmar.blind import KINDS, Told
 from unmar.errors import InputError
+from unmar.files.encoding import Encoding
+from unmar.files.operator import load_operator
 from unmar.operators.psf import normalised
 
 Source = str | Path | np.ndarray | Image.Image | Tensor | files.Picture
@@ -26,7 +29,7 @@ def picture(source: Source) -> files.Picture:
     if isinstance(source, Image.Image):
         return files.from_pillow(source)
     if not isinstance(source, Tensor):
-        return files.Picture(np.asarray(source))
+        return files.from_array(np.asarray(source))
     tensor = source.detach().cpu()
     tensor = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
     tensor = tensor[0] if tensor.ndim == 4 and len(tensor) == 1 else tensor
@@ -48,6 +51,36 @@ def like(source: Source, pixels: np.ndarray) -> np.ndarray | Tensor:
     )
 
 
+def told(
+    image: Tensor,
+    encoding: Encoding,
+    damage: str | Iterable[str] | None,
+    kernel: Source | None,
+    marks: Source | None,
+    operator: Told | str | Path | None,
+    level: float | None,
+    scale: int,
+) -> Told:
+    """Everything that is known about one image. Its NaN pixels count as marked missing."""
+    if operator is None:
+        known = Told(kinds(damage))
+    elif any(given is not None for given in (damage, kernel, marks)):
+        raise InputError("a saved operator holds the damage, kernel and mask; do not give them too")
+    else:
+        known = operator if isinstance(operator, Told) else load_operator(Path(operator))
+        kernel, marks = known.psf, known.missing
+    missing = mask(marks, image)
+    if encoding.invalid is not None:
+        missing = encoding.invalid if missing is None else missing | encoding.invalid
+    return replace(
+        known,
+        psf=psf(kernel, tuple(image.shape[-2:])),
+        missing=missing,
+        noise=noise(level, encoding.unit),
+        scale=scale,
+    )
+
+
 def kinds(damage: str | Iterable[str] | None) -> frozenset[str] | None:
     if damage is None:
         return None
@@ -66,7 +99,7 @@ def psf(source: Source | None, shape: tuple[int, ...] | None = None) -> np.ndarr
     """A kernel that sums to one and, given an image's shape, is no larger."""
     if source is None:
         return None
-    kernel = normalised(_plane(source, "PSF"))
+    kernel = normalised(plane(source, "PSF"))
     if shape and any(k > n for k, n in zip(kernel.shape, shape, strict=True)):
         raise InputError(
             f"the PSF ({_size(kernel.shape)}) is larger than the image ({_size(shape)})"
@@ -78,7 +111,7 @@ def mask(source: Source | None, image: Tensor | None = None) -> np.ndarray | Non
     """True where pixels are missing, which the mask marks in white. None if it marks nothing."""
     if source is None:
         return None
-    values = _plane(source, "mask")
+    values = plane(source, "mask")
     if not np.isfinite(values).all():
         raise InputError("the mask holds NaN or infinite values")
     missing = values > values.max() / 2
@@ -114,10 +147,12 @@ def device(name: str) -> torch.device:
     return torch.device("cuda" if present else "cpu")
 
 
-def _plane(source: Source, name: str) -> np.ndarray:
+def plane(source: Source, name: str) -> np.ndarray:
     """One grey plane. Where there is alpha, it is what shows against black."""
     try:
-        pixels = picture(source).pixels
+        pixels, *others = (page.pixels for page in picture(source).pages)
+        if others:
+            raise InputError("it must be one 2-D image, not a stack")
     except InputError as error:
         raise InputError(
             f"the {name} {source if isinstance(source, str | Path) else 'array'}: {error}"
@@ -131,7 +166,9 @@ def _plane(source: Source, name: str) -> np.ndarray:
         raise InputError(
             f"the {name} must be a 2-D array of numbers, not {pixels.dtype} {pixels.shape}"
         )
-    values = np.atleast_3d(pixels).astype(np.float64)
+    if pixels.ndim == 2:
+        return pixels
+    values = pixels.astype(np.float64)
     channels = values.shape[2]
     return values.mean(2) if channels % 2 else values[..., :-1].mean(2) * values[..., -1]
 

@@ -8,18 +8,27 @@ import numpy as np
 from torch import Tensor
 
 from unmar import files
-from unmar.blind import Candidate
+from unmar.blind import Candidate, Diagnosis
+from unmar.blind.regions import busiest
+from unmar.errors import InputError
+from unmar.files.encoding import encode
+from unmar.files.operator import as_told, save_operator
+from unmar.methods.measurement import Measurement
+from unmar.operators.gamma import from_light, to_light
 
 RECORD_FORMAT = 1
 
+Pixels = np.ndarray | Tensor
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Identification:
     """What happened to an image.
 
     `damage` lists "blur", "jpeg", "lowres" and "missing" as found, and `probability` is the chance
     that this list is exactly right. `noise` is on [0, 1] for integer images and in the data's units
     for floats. `psf` is the blur kernel and `mask` is true where pixels are missing, or None.
+    For a stack these describe the first page, and `pages` has the same for every page.
     """
 
     damage: list[str]
@@ -29,6 +38,12 @@ class Identification:
     candidates: list[Candidate] = field(repr=False)
     psf: np.ndarray | None = field(repr=False)
     mask: np.ndarray | None = field(repr=False)
+    diagnosis: Diagnosis = field(repr=False)
+    pages: tuple[Any, ...] = field(default=(), repr=False)
+
+    def save_operator(self, path: Path | str) -> None:
+        """Write the damage and its parameters as an .npz file, which `operator=` takes."""
+        save_operator(Path(path), as_told(self.diagnosis))
 
     def record(self) -> dict[str, Any]:
         """The findings as JSON values, without the arrays."""
@@ -39,36 +54,62 @@ class Identification:
             "noise": self.noise,
             "parameters": self.parameters,
             "candidates": [asdict(candidate) for candidate in self.candidates],
+            **({"pages": [page.record() for page in self.pages]} if self.pages else {}),
         }
 
+    @property
+    def verdict(self) -> str:
+        """The damage in plain words, in the order in which it usually happens."""
+        order = [kind for kind in ("blur", "lowres", "jpeg", "missing") if kind in self.damage]
+        return ", then ".join(_in_words(k, self.parameters[k]) for k in order) or "no damage"
+
     def __str__(self) -> str:
-        found = [_in_words(kind, self.parameters[kind]) for kind in self.damage] or ["no damage"]
-        return (
-            f"{'; '.join(found)} ({min(self.probability, 0.99):.0%} sure). Noise {self.noise:.2g}."
+        sure = min(self.probability, 0.99)
+        pages = f"{len(self.pages)} pages; the first: " if self.pages else ""
+        doubts = "".join(
+            f" Or {'+'.join(other.damage) or 'no damage'} ({other.probability:.0%})."
+            for other in self.candidates
+            if other.probability >= 0.1 and list(other.damage) != self.damage
         )
+        return f"{pages}{self.verdict} ({sure:.0%} sure).{doubts} Noise {self.noise:.2g}."
 
 
 @dataclass(frozen=True)
+class Snapshot:
+    """The state of `ufodm` after a step: the noisy image, the clean one it implies, the kernel."""
+
+    step: int
+    sigma: float
+    noisy: np.ndarray = field(repr=False)
+    clean: np.ndarray = field(repr=False)
+    psf: np.ndarray | None = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result(Identification):
     """A restored image, with the type, range and channels of the input, and what was undone.
 
     `details` says how the method went. On request, `lower` and `upper` bound the 95% interval
     and `std` is the standard deviation: float32, shaped like the image, in the units of `noise`.
+    `draws` are other plausible restorations, each like `image`.
     """
 
-    image: np.ndarray | Tensor = field(repr=False)
+    image: Pixels = field(repr=False)
     method: str
     prior: str
     seed: int
     seconds: float
     details: dict[str, Any]
     picture: files.Picture = field(repr=False)
-    lower: np.ndarray | Tensor | None = field(default=None, repr=False)
-    upper: np.ndarray | Tensor | None = field(default=None, repr=False)
-    std: np.ndarray | Tensor | None = field(default=None, repr=False)
+    source: files.Picture = field(repr=False)
+    lower: Pixels | None = field(default=None, repr=False)
+    upper: Pixels | None = field(default=None, repr=False)
+    std: Pixels | None = field(default=None, repr=False)
+    draws: list[Pixels] = field(default_factory=list, repr=False)
+    history: list[Snapshot] = field(default_factory=list, repr=False)
 
     def save(self, path: Path | str) -> None:
-        """Write the image, with the input's metadata, as PNG, TIFF, JPEG or NPY by the suffix."""
+        """Write the image, with the input's metadata, in the format that the suffix names."""
         files.write(path, self.picture)
 
     def record(self) -> dict[str, Any]:
@@ -79,6 +120,35 @@ class Result(Identification):
             "details": self.details,
             "seconds": round(self.seconds, 3),
         }
+
+    def residual(self, longest: int | None = None) -> np.ndarray:
+        """The input minus the result damaged again, in the units of `noise`, for the first page.
+
+        With `longest`, it covers only the busiest window of that many pixels a side.
+        """
+        y, encoding = encode(self.source.pixels)
+        window, scale = busiest(y, longest or max(y.shape)), self.diagnosis.scale
+        y, diagnosis = y[(..., *window)], self.diagnosis.cropped(window)
+        part = self.picture.pixels[tuple(slice(scale * w.start, scale * w.stop) for w in window)]
+        x = encoding.tensor(part)[:, : y.shape[1]]
+        if x.shape[-2:] != tuple(scale * n for n in y.shape[-2:]):
+            raise InputError("there is no residual for an operator of your own that resizes")
+        seen, gamma = (
+            Measurement.of(diagnosis, y, "unknown"),
+            diagnosis.gamma if self.method == "fast" else 1,
+        )
+        again = from_light(seen.damaged(to_light(x, gamma), y.shape[-2:]), gamma)
+        if diagnosis.compression and "jpeg" in self.damage:
+            again = diagnosis.compression.operator(y.shape[-2:])(again)
+        known = diagnosis.known(y)
+        difference = y - again if known is None else (y - again) * known
+        return encoding.unit * difference[0].permute(1, 2, 0).numpy()
+
+    def _repr_png_(self) -> bytes:
+        """Before and after, for Jupyter."""
+        from unmar.views import as_png, side_by_side
+
+        return as_png(side_by_side(self.source.pixels, self.picture.pixels))
 
 
 def _in_words(kind: str, found: dict[str, Any]) -> str:

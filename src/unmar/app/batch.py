@@ -1,20 +1,27 @@
 """Doing one job for each input, with progress, and going on past a bad file."""
 
+import errno
 import json
 import logging
+import re
 import sys
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import torch
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from unmar import files, progress
 from unmar.errors import InputError
 
-_OWN_PRODUCTS = (".restored", ".psf", ".mask", ".lower", ".upper", ".std")
+_FAULTS = InputError, OSError, MemoryError, torch.OutOfMemoryError
+_OWN_PRODUCT = re.compile(r".*\.(restored|psf|mask|lower|upper|std|history|draw\d+)")
 
 
 @dataclass(frozen=True)
@@ -25,7 +32,7 @@ class Outcome:
     words: str
 
 
-def expand(inputs: Sequence[Path]) -> list[Path]:
+def expand(inputs: Sequence[Path], made: Container[Path] = ()) -> list[Path]:
     """The files named, and the images directly in the folders named, less earlier results."""
     paths = []
     for path in inputs:
@@ -35,7 +42,8 @@ def expand(inputs: Sequence[Path]) -> list[Path]:
         found = [
             entry
             for entry in sorted(path.glob("[!.]*"))
-            if entry.suffix.lower() in files.SUFFIXES and not entry.stem.endswith(_OWN_PRODUCTS)
+            if entry.suffix.lower() in files.SUFFIXES
+            and not (_OWN_PRODUCT.fullmatch(entry.stem) or entry.resolve() in made)
         ]
         if not found:
             raise InputError(f"{path} holds no images")
@@ -43,46 +51,81 @@ def expand(inputs: Sequence[Path]) -> list[Path]:
     return list(dict.fromkeys(paths))
 
 
+def ahead(
+    paths: Sequence[Path], start: Callable[[Path], Callable[[], Outcome]], depth: Callable[[], int]
+) -> Callable[[Path], Outcome]:
+    """A job for `run` that has already started the next `depth()` paths when it waits for one."""
+    upcoming, started = iter(paths), dict[Path, Callable[[], Outcome] | Exception]()
+
+    def job(path: Path) -> Outcome:
+        for other in islice(upcoming, max(depth() - len(started), 0)):
+            try:
+                started[other] = start(other)
+            except _FAULTS as error:
+                started[other] = error
+        if isinstance(finish := started.pop(path), Exception):
+            raise finish
+        return finish()
+
+    return job
+
+
 def run(paths: Sequence[Path], job: Callable[[Path], Outcome], as_json: bool) -> bool:
     """Print each outcome or error as it comes. Returns whether every input succeeded."""
     # The decoders log remarks about valid files, and their faults arrive as exceptions anyway.
     for decoder in "imagecodecs", "tifffile":
         logging.getLogger(decoder).setLevel(logging.CRITICAL)
-    console, succeeded = Console(stderr=True), True
-    columns = (
+    began, failures = time.perf_counter(), 0
+    with showing_progress(len(paths)) as advance:
+        for path in paths:
+            try:
+                outcome, is_full = job(path), False
+            except _FAULTS as error:
+                message = " ".join(str(error).split()) or "out of memory"
+                print(printable(f"unmar: {path}: {message}"), file=sys.stderr)
+                outcome, failures = Outcome({"error": message}, ""), failures + 1
+                is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+            if as_json:
+                print(json.dumps({"input": str(path), **outcome.record}), flush=True)
+            elif outcome.words:
+                print(printable(f"{path}: {outcome.words}"), flush=True)
+            if is_full:
+                print("unmar: stopped; make room and run the same command", file=sys.stderr)
+                return False
+            advance()
+    if len(paths) > 1 and not as_json:
+        seconds = time.perf_counter() - began
+        print(f"{len(paths) - failures} done, {failures} failed, {seconds:.0f} s", file=sys.stderr)
+    return not failures
+
+
+@contextmanager
+def showing_progress(count: int) -> Iterator[Callable[[], None]]:
+    """Bars on a terminal for the images and the current stage. Yields the call that counts one."""
+    console = Console(stderr=True)
+    bars = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         TaskProgressColumn(),
         TimeRemainingColumn(),
-    )
-    bars = Progress(
-        *columns,
         console=console,
         transient=True,
+        speed_estimate_period=3600,
         redirect_stdout=sys.stdout.isatty(),
         disable=not console.is_terminal,
     )
-    overall, stage = bars.add_task("images", visible=len(paths) > 1), bars.add_task("", total=1)
+    overall = bars.add_task("images", total=count, visible=count > 1)
+    stage = bars.add_task("examining", total=1)
 
     def show(task: str, share: float) -> None:
+        if share == 0:
+            bars.reset(stage, description=task)
         bars.update(stage, description=task, completed=share)
 
     with bars, progress.listening(show):
-        for path in bars.track(paths, task_id=overall):
-            show("examining", 0)
-            try:
-                outcome = job(path)
-            except (InputError, OSError) as error:
-                succeeded, message = False, " ".join(str(error).split())
-                print(_printable(f"unmar: {path}: {message}"), file=sys.stderr)
-                outcome = Outcome({"error": message}, "")
-            if as_json:
-                print(json.dumps({"input": str(path), **outcome.record}), flush=True)
-            elif outcome.words:
-                print(_printable(f"{path}: {outcome.words}"), flush=True)
-    return succeeded
+        yield lambda: bars.advance(overall)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """A file name must not be able to move the cursor or start a new line."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

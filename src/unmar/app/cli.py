@@ -1,9 +1,11 @@
 """The `unmar` command. Each command imports what it needs, so that --help answers at once."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -23,8 +25,19 @@ Inputs = Annotated[
 Json = Annotated[bool, Option("--json", help="Print one JSON object for each input.")]
 Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same output.")]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda", help="Where to compute.")]
+PriorName = Annotated[
+    str,
+    Option(
+        metavar="NAME_OR_PATH",
+        help="builtin, a diffusers model by hub name or folder, or a file of weights.",
+    ),
+]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="NAME=VALUE", help="A setting of ufodm, such as travel_repeats=3."),
+]
 Overwrite = Annotated[
-    bool, Option("--overwrite", help="Replace files that unmar did not write. Inputs never are.")
+    bool, Option("--overwrite", help="Redo finished work, and replace any file but an input.")
 ]
 
 
@@ -40,7 +53,12 @@ def main(
         bool, Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Say what happened to a damaged image, and restore it. Start with: unmar restore photo.jpg"""
+    """Say what happened to a damaged image, and restore it.
+
+    \b
+    unmar restore photo.jpg --report
+    unmar serve
+    """
 
 
 @app.command()
@@ -73,8 +91,18 @@ def restore(
         float | None, Option(metavar="STD", help="The noise level; 1 is white in integer images.")
     ] = None,
     scale: Annotated[int, Option(metavar="N", help="Make the output N times larger.")] = 1,
-    method: Annotated[str, Option(metavar="fast|bayes|tikhonov", help="How to restore.")] = "fast",
-    prior: Annotated[str, Option(metavar="builtin|PATH", help="The image prior.")] = "builtin",
+    operator: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Undo what --save-operator found in another image."),
+    ] = None,
+    save_operator: Annotated[
+        Path | None, Option(metavar="FILE", help="Store the damage that is found, as .npz.")
+    ] = None,
+    method: Annotated[
+        str, Option(metavar="NAME", help="How to restore: fast, ufodm, bayes or tikhonov.")
+    ] = "fast",
+    prior: PriorName = "builtin",
+    settings: Settings = None,
     boundary: Annotated[
         str,
         Option(
@@ -83,44 +111,136 @@ def restore(
         ),
     ] = "unknown",
     uncertainty: Annotated[
-        bool, Option("--uncertainty", help="Also write a 95% interval; needs --method bayes.")
+        bool, Option("--uncertainty", help="Also write a 95% interval for each pixel.")
     ] = False,
+    draws: Annotated[
+        int, Option(metavar="N", help="Also write N sharp, different, plausible restorations.")
+    ] = 0,
+    report: Annotated[
+        bool, Option("--report", help="Also write a web page that compares before and after.")
+    ] = False,
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Restore N images at once, on a local Dask cluster.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Restore on a running Dask cluster.")
+    ] = None,
     seed: Seed = 0,
     device: Device = "auto",
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Name the damage in each image and undo it."""
-    from unmar.app import batch, restoring
+    """Name the damage in each image and undo it.
+
+    \b
+    unmar restore photo.jpg --report         see what was done, in a browser
+    unmar restore scans/ -o clean/           a folder; run it again to resume
+    unmar restore star.fits --psf psf.npy    a kernel that you know
+    """
+    given: dict[str, Any] = locals() | {"settings": tuple(settings or ())}
+    from unmar.app import batch, cluster, ledger, restoring
+    from unmar.app.request import Request
 
     with _reporting():
-        settings = restoring.Settings(
-            damage, psf, mask, noise, scale, method, prior, boundary, uncertainty, seed, device
-        )
-        paths = batch.expand(inputs)
-        succeeded = batch.run(
-            paths, restoring.Restorer(paths, output, settings, overwrite), as_json
-        )
+        request = Request(**{name: given[name] for name in Request.__dataclass_fields__})
+        folder = Path(output or "")
+        is_input = output and any(path.resolve() == folder.resolve() for path in inputs)
+        paths = batch.expand(inputs, ledger.products(folder) if is_input else ())
+        restorer = restoring.Restorer(paths, output, request, overwrite, save_operator)
+        if workers is None and scheduler is None:
+            restoring.prior_named(prior)
+            succeeded = batch.run(paths, lambda path: restorer.start(path)(), as_json)
+        else:
+            with cluster.connected(workers, scheduler) as (submit, depth):
+                job = batch.ahead(paths, partial(restorer.start, submit=submit), depth)
+                succeeded = batch.run(paths, job, as_json)
+        if index := restorer.close():
+            typer.echo(batch.printable(f"All reports: {index}"), err=True)
     raise typer.Exit(int(not succeeded))
 
 
 @app.command()
 def identify(inputs: Inputs, device: Device = "auto", as_json: Json = False) -> None:
-    """Name the damage in each image, with probabilities."""
+    """Name the damage in each image, with probabilities.
+
+    \b
+    unmar identify photo.jpg
+    unmar identify scans/ --json
+    """
     from unmar import pipeline
     from unmar.app import batch
 
     def examine(path: Path) -> batch.Outcome:
         found = pipeline.identify(path, device=device)
-        others = [c for c in found.candidates[1:] if c.probability >= 0.02]
-        doubts = "".join(
-            f" Or {'+'.join(c.damage) or 'none'} ({c.probability:.0%})." for c in others
-        )
-        return batch.Outcome(found.record(), f"{found}{doubts}")
+        return batch.Outcome(found.record(), str(found))
 
     with _reporting():
         succeeded = batch.run(batch.expand(inputs), examine, as_json)
     raise typer.Exit(int(not succeeded))
+
+
+@app.command()
+def serve(
+    port: Annotated[
+        int | None,
+        Option(metavar="N", min=1, max=65535, help="By default, the first free from 7860."),
+    ] = None,
+    prior: PriorName = "builtin",
+    device: Device = "auto",
+    browser: Annotated[bool, Option(help="Open the page in a browser.")] = True,
+) -> None:
+    """Restore images in a web page that only this computer can reach."""
+    with _reporting():
+        from unmar.app import server
+
+        server.serve(port, prior, device, browser)
+
+
+@app.command()
+def bench(
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="Clean images.", readable=False)],
+    output: Annotated[
+        Path, Option("-o", "--output", metavar="FOLDER", help="For the results and their images.")
+    ] = Path("bench"),
+    protocol: Annotated[
+        str, Option(metavar="NAME", help="table1, table2, six or everyday.")
+    ] = "table1",
+    methods: Annotated[
+        list[str] | None,
+        Option(
+            "--method",
+            metavar="NAME",
+            help="fast (the default), fast-draw, ufodm, ufodm-travel, ufodm-langevin, "
+            "ufodm-estimate, bayes or tikhonov. Repeat it to compare.",
+        ),
+    ] = None,
+    prior: PriorName = "builtin",
+    settings: Settings = None,
+    size: Annotated[int, Option(metavar="PX", help="Crop and resize to this square.")] = 256,
+    count: Annotated[int | None, Option(metavar="N", min=1, help="Use the first N images.")] = None,
+    perceptual: Annotated[
+        bool, Option(help="Give LPIPS and FID, whose networks are a 650 MB download.")
+    ] = True,
+    seed: Seed = 0,
+    device: Device = "auto",
+    as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
+) -> None:
+    """Damage clean images as the UFODM paper does, restore them, and score the results.
+
+    \b
+    unmar bench faces/ --method ufodm --method fast --prior ffhq_10m.pt
+    unmar bench faces/ --protocol table2 --count 30
+    """
+    from unmar.app import batch
+    from unmar.app.request import parse_settings
+    from unmar.bench import Benchmark, table
+
+    with _reporting():
+        paths, chosen = batch.expand([folder])[:count], parse_settings(tuple(settings or ()))
+        benchmark = Benchmark(protocol, methods or ["fast"], prior, chosen, size, seed, device)
+        with batch.showing_progress(len(benchmark.trials(paths))) as advance:
+            summary = benchmark.run(paths, output, perceptual, advance)
+    print(json.dumps(summary) if as_json else table(summary))
 
 
 @app.command()
@@ -175,7 +295,11 @@ def degrade(
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Damage a clean image, in the order of the options below."""
+    """Damage a clean image, in the order of the options below.
+
+    \b
+    unmar degrade clean.png --blur shake:31 --noise 0.01 --seed 3
+    """
     from unmar.app import batch, degrading
 
     recipe = degrading.Recipe(
@@ -218,6 +342,6 @@ def _reporting() -> Iterator[None]:
     """Turn a bad option, which no input can be processed with, into one line."""
     try:
         yield
-    except InputError as error:
+    except (InputError, OSError) as error:
         typer.echo(f"unmar: {error}", err=True)
         raise typer.Exit(2) from None

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from unmar import files, inputs
 from unmar.app.batch import Outcome
-from unmar.app.outputs import Outputs
+from unmar.app.outputs import Outputs, companion
 from unmar.errors import InputError
 from unmar.files.encoding import encode
 from unmar.operators import Convolution, Downsample, Jpeg, Mask, noise, psf
@@ -34,8 +34,10 @@ class Recipe:
 
 def degrade_file(source: Path, target: str | None, recipe: Recipe, overwrite: bool) -> Outcome:
     picture = files.read(source)
+    if picture.rest:
+        raise InputError("degrade takes one page, not a stack")
     outputs = Outputs([source], target, "degraded", overwrite, [recipe.psf, recipe.mask])
-    path = outputs.image(source, picture.pixels)
+    path = outputs.image(source, picture)
     rng = np.random.default_rng(inputs.whole_number(recipe.seed, "seed", 0))
     image, encoding = encode(picture.pixels)
     if picture.pixels.shape[2:] > (2,):
@@ -60,9 +62,14 @@ def degrade_file(source: Path, target: str | None, recipe: Recipe, overwrite: bo
     if recipe.bits is not None:
         image = noise.quantised(image, recipe.bits)
     damaged = replace(picture, pixels=encoding.pixels(image))
-    written = outputs.write(
-        path, damaged, psf=kernel if recipe.blur else None, mask=missing if recipe.drop else None
-    )
+    planned = {"output": (path, damaged)}
+    for name, values, drawn in ("psf", kernel, recipe.blur), ("mask", missing, recipe.drop):
+        if drawn and values is not None:
+            planned[name] = companion(path, name, values)
+            outputs.claim(planned[name][0], source)
+    for where, content in planned.values():
+        files.write(where, content)
+    written = {name: str(where) for name, (where, _) in planned.items()}
     return Outcome({**written, "seed": recipe.seed}, f"wrote {path}")
 
 

@@ -15,7 +15,7 @@ from unmar.operators import Convolution, noise, psf
 def before_and_after(path: Path, overwrite: bool) -> Outcome:
     clean = data.astronaut()
     Outputs([], None, "demo", overwrite).claim(path)
-    files.check_writable(path, clean)
+    files.check_writable(path, files.Picture(clean))
     image, encoding = encode(clean)
     shake = Convolution(psf.shake(41, 0.7, seed=1), clean.shape[:2])
     shaken = encoding.pixels(noise.gaussian(shake(image), 0.01))

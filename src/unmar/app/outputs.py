@@ -3,11 +3,13 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 
 from unmar import files
+from unmar.app import ledger
 from unmar.errors import InputError
 from unmar.files.writing import written_by_unmar
 
@@ -17,7 +19,7 @@ class Outputs:
 
     `target` is what -o said: nothing, a folder, or a file if it has a suffix and is no folder.
     An input is never replaced, nor is an output of the same command. Other files are replaced
-    only if unmar wrote them, or with `overwrite`.
+    only if they are unmar's own and unchanged, or with `overwrite`.
     """
 
     def __init__(
@@ -28,11 +30,8 @@ class Outputs:
         overwrite: bool,
         also_read: Iterable[Path | None] = (),
     ) -> None:
-        self._target, self._label, self._overwrite = (
-            Path(target) if target else None,
-            label,
-            overwrite,
-        )
+        self._target = Path(target) if target else None
+        self._label, self._overwrite = label, overwrite
         # A trailing slash leaves no suffix, so it names a folder.
         self._is_file = bool(target and os.path.splitext(target)[1] and not os.path.isdir(target))
         if self._is_file and len(sources) > 1:
@@ -43,44 +42,45 @@ class Outputs:
             _identity(path) for path in (*sources, *also_read) if path and path.exists()
         }
         self._stems = self._distinct_stems(sources)
-        self._taken: set[Path] = set()
+        self._taken: dict[Path, Path | None] = {}
 
-    def image(self, source: Path, pixels: np.ndarray) -> Path:
-        """Where the result for `source` goes, checked to be free and able to hold the pixels."""
-        name, suffix = self._stems[source], files.lossless_suffix(source, pixels)
-        if self._target is None:
-            path = source.with_name(f"{name}.{self._label}{suffix}")
-        else:
-            path = self._target if self._is_file else self._target / f"{name}{suffix}"
-        files.check_writable(path, pixels)
-        return self.claim(path)
+    def note(self, source: Path) -> Path:
+        """Where the ledger keeps its entry for the result of `source`."""
+        path = self._path(source, "")
+        return path.parent / ledger.FOLDER / f"{path.name}.json"
 
-    def write(
-        self, path: Path, picture: files.Picture, **companions: np.ndarray | None
-    ) -> dict[str, str]:
-        """Write a result, and beside it NAME.psf.tif and the like. Returns the paths by name."""
-        planned = {"output": (path, picture)}
-        for name, values in companions.items():
-            if values is not None:
-                is_mask = values.dtype == bool
-                pixels = 255 * values.astype(np.uint8) if is_mask else values.astype(np.float32)
-                where = path.with_suffix(f".{name}.{'png' if is_mask else 'tif'}")
-                planned[name] = self.claim(where), files.Picture(pixels)
-        for where, content in planned.values():
-            files.write(where, content)
-        return {name: str(where) for name, (where, _) in planned.items()}
+    def image(self, source: Path, picture: files.Picture) -> Path:
+        """Where the result for `source` goes, checked to be free and able to hold the picture."""
+        path = self._path(source, files.lossless_suffix(source, picture))
+        files.check_writable(path, picture)
+        return self.claim(path, source)
 
-    def claim(self, path: Path) -> Path:
+    def claim(self, path: Path, source: Path | None = None) -> Path:
         """The path, if this command may write there."""
-        if path.resolve() in self._taken:
+        if self._taken.setdefault(path.resolve(), source) != source:
             raise InputError(f"{path} is already the output of another input")
-        if path.exists():
-            if _identity(path) in self._inputs:
-                raise InputError(f"{path} is an input, and inputs are never overwritten")
-            if not (self._overwrite or written_by_unmar(path)):
-                raise InputError(f"{path} exists; pass --overwrite to replace it")
-        self._taken.add(path.resolve())
+        if path.exists() and _identity(path) in self._inputs:
+            raise InputError(f"{path} is an input, and inputs are never overwritten")
+        if path.exists() and not self._overwrite and (reason := self._why_kept(path, source)):
+            raise InputError(f"{path} {reason}; pass --overwrite to replace it")
         return path
+
+    def _why_kept(self, path: Path, source: Path | None) -> str | None:
+        entry = ledger.read(self.note(source)) if source else ledger.Entry()
+        if source is None or path.name not in entry.files:
+            return None if written_by_unmar(path) else "exists"
+        if not entry.owns(path):
+            return "was changed after unmar wrote it"
+        earlier = path.parent / entry.source
+        if not self._is_file and earlier.exists() and not earlier.samefile(source):
+            return f"is the result of {earlier.resolve()}"
+        return None
+
+    def _path(self, source: Path, suffix: str) -> Path:
+        name = self._stems[source]
+        if self._target is None:
+            return source.with_name(f"{name}.{self._label}{suffix}")
+        return self._target if self._is_file else self._target / f"{name}{suffix}"
 
     def _distinct_stems(self, sources: Sequence[Path]) -> dict[Path, str]:
         """a.jpg and a.png keep their suffixes, and one name in two folders gets a number."""
@@ -89,14 +89,21 @@ class Outputs:
             return self._target or source.parent, name.casefold()
 
         shared = Counter(key(source, source.stem) for source in sources)
-        seen: Counter[tuple[Path, str]] = Counter()
-        stems = {}
+        used, stems = set[tuple[Path, str]](), {}
         for source in sources:
-            name = source.name if shared[key(source, source.stem)] > 1 else source.stem
-            seen[key(source, name)] += 1
-            count = seen[key(source, name)]
-            stems[source] = name if count == 1 else f"{name}-{count}"
+            base = source.name if shared[key(source, source.stem)] > 1 else source.stem
+            names = (base if number == 1 else f"{base}-{number}" for number in count(1))
+            stems[source] = next(name for name in names if key(source, name) not in used)
+            used.add(key(source, stems[source]))
         return stems
+
+
+def companion(path: Path, name: str, *pages: np.ndarray) -> tuple[Path, files.Picture]:
+    """NAME.psf.tif and the like, beside a result: a mask as a PNG, numbers as a float32 TIFF."""
+    is_mask = pages[0].dtype == bool
+    pixels = (255 * x.astype(np.uint8) if is_mask else np.asarray(x, np.float32) for x in pages)
+    where = path.with_suffix(f".{name}.{'png' if is_mask else 'tif'}")
+    return where, files.stacked([files.Picture(values) for values in pixels])
 
 
 def _identity(path: Path) -> tuple[int, int]:

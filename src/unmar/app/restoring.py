@@ -1,49 +1,164 @@
-"""`unmar restore`, for one file at a time."""
+"""`unmar restore`: reading each input, having it restored, and writing all that comes of it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
-from unmar import files, pipeline
+import numpy as np
+
+from unmar import atomic, files, pipeline, views
+from unmar.app import ledger
 from unmar.app.batch import Outcome
-from unmar.app.outputs import Outputs
+from unmar.app.outputs import Outputs, companion
+from unmar.app.request import Request
+from unmar.errors import InputError
+from unmar.priors import load_prior
+from unmar.result import Result
+
+Content = files.Picture | bytes
+# Starts a restoration, and returns the function that waits for it.
+Submit = Callable[[files.Picture, dict[str, Any]], Callable[[], Result]]
+
+prior_named = cache(load_prior)
 
 
-@dataclass(frozen=True)
-class Settings:
-    """The keyword arguments of `unmar.restore`."""
-
-    damage: str | None
-    psf: Path | None
-    mask: Path | None
-    noise: float | None
-    scale: int
-    method: str
-    prior: str
-    boundary: str
-    uncertainty: bool
-    seed: int
-    device: str
+def compute(picture: files.Picture, options: dict[str, Any]) -> Result:
+    """The part that may run on another machine. Each process loads a prior once."""
+    options = options | {"prior": prior_named(options["prior"])}
+    return pipeline.restore(picture, **options)
 
 
+@dataclass
 class Restorer:
-    def __init__(
-        self, sources: Sequence[Path], target: str | None, settings: Settings, overwrite: bool
-    ) -> None:
-        self._outputs = Outputs(
-            sources, target, "restored", overwrite, [settings.psf, settings.mask]
-        )
-        self._options = {**vars(settings), "prior": pipeline.load_prior(settings.prior)}
+    sources: Sequence[Path]
+    target: str | None
+    request: Request
+    overwrite: bool
+    operator_file: Path | None = None
 
-    def __call__(self, source: Path) -> Outcome:
-        picture = files.read(source)
-        path = self._outputs.image(source, picture.pixels)
-        result = pipeline.restore(picture, **self._options)
-        psf = result.psf if self._options["psf"] is None else None
-        mask = result.mask if self._options["mask"] is None else None
-        maps = {name: getattr(result, name) for name in ("lower", "upper", "std")}
-        written = self._outputs.write(path, result.picture, psf=psf, mask=mask, **maps)
-        doubt = "" if result.details.get("converged", True) else " The method had not converged."
-        return Outcome(
-            written | result.record(), f"{result} Wrote {path} in {result.seconds:.1f} s.{doubt}"
+    def __post_init__(self) -> None:
+        self._began = time.time()
+        self._outputs = Outputs(
+            self.sources, self.target, "restored", self.overwrite, self.request.files
         )
+        self._options, self._finished = self.request.options, list[tuple[Path, Outcome]]()
+        if self.operator_file:
+            if len(self.sources) > 1:
+                raise InputError("an operator is saved from one input, not several")
+            self._outputs.claim(self.operator_file)
+
+    def start(self, source: Path, submit: Submit | None = None) -> Callable[[], Outcome]:
+        """Check and read one input. The function returned does or awaits the rest."""
+        if not source.exists():
+            raise InputError("no such file")
+        fingerprint = ledger.digest(source) + self.request.fingerprint
+        note = self._outputs.note(source)
+        entry, folder = ledger.read(note), note.parent.parent
+        if (
+            entry.fingerprint == fingerprint
+            and not (self.overwrite or self.operator_file)
+            and all(entry.owns(folder / name) for name in _names(entry.written))
+        ):
+            return partial(self._outcome, source, entry, "Already done:")
+        picture = files.read(source)
+        path = self._outputs.image(source, picture)
+        wait = (
+            submit(picture, self._options) if submit else partial(compute, picture, self._options)
+        )
+        return lambda: self._finish(source, path, wait(), fingerprint)
+
+    def close(self) -> Path | None:
+        """Tidy up after any earlier, killed run. Returns the index of a batch's reports."""
+        for notes in {self._outputs.note(source).parent for source in self.sources}:
+            for folder in notes, notes.parent:
+                atomic.sweep(folder, self._began)
+        if not self.request.report or len(self._finished) < 2:
+            return None
+        from unmar.app import report
+
+        folder = Path(self._finished[0][1].record["output"]).parent
+        index = self._outputs.claim(folder / "unmar-index.html")
+        _write(index, report.index(self._finished, folder))
+        return index
+
+    def _finish(self, source: Path, path: Path, result: Result, fingerprint: str) -> Outcome:
+        written, contents = self._products(source, path, result)
+        for where in contents:
+            self._outputs.claim(where, source)
+        note, verb = self._outputs.note(source), "Replaced" if path.exists() else "Wrote"
+        origin = os.path.relpath(source.resolve(), path.parent.resolve())
+        pending = ledger.read(note).files | {where.name: None for where in contents}
+        ledger.write(note, entry := ledger.Entry(origin, files=pending))
+        for where, content in contents.items():
+            _write(where, content)
+        if self.operator_file:
+            result.save_operator(self.operator_file)
+        doubt = "" if result.details.get("converged", True) else " The method had not converged."
+        entry = replace(
+            entry,
+            fingerprint=fingerprint,
+            files=pending | {where.name: ledger.digest(where) for where in contents},
+            written=written,
+            record=result.record(),
+            words=f"{result}{doubt} Took {result.seconds:.1f} s.",
+        )
+        ledger.write(note, entry)
+        return self._outcome(source, entry, verb)
+
+    def _outcome(self, source: Path, entry: ledger.Entry, verb: str) -> Outcome:
+        folder = self._outputs.note(source).parent.parent
+        paths = {
+            role: [str(folder / n) for n in name] if isinstance(name, list) else str(folder / name)
+            for role, name in entry.written.items()
+        }
+        more = f" and {paths['report']}" if "report" in paths else ""
+        outcome = Outcome(paths | entry.record, f"{entry.words} {verb} {paths['output']}{more}")
+        self._finished.append((source, outcome))
+        return outcome
+
+    def _products(
+        self, source: Path, path: Path, result: Result
+    ) -> tuple[dict[str, Any], dict[Path, Content]]:
+        """The name of each file by its role, and its content by its path."""
+        request, pages = self.request, result.pages or (result,)
+        planned: dict[str, tuple[Path, Content]] = {"output": (path, result.picture)}
+        for number, page in enumerate(pages, 1):
+            for name in ("psf", "mask") * (request.operator is None):
+                if getattr(page, name) is not None and getattr(request, name) is None:
+                    role = f"page{number}.{name}" if number > 1 else name
+                    planned[role] = companion(path, role, getattr(page, name))
+        for name in ("lower", "upper", "std") * request.uncertainty:
+            planned[name] = companion(path, name, *(getattr(page, name) for page in pages))
+        if result.history:
+            sheet = np.asarray(views.history_sheet(result.history))
+            planned["history"] = path.with_suffix(".history.png"), files.Picture(sheet)
+        if request.report:
+            from unmar.app import report
+
+            html = report.page(pages[0], source.name, request.command(source), len(pages))
+            planned["report"] = path.with_suffix(".html"), html
+        written: dict[str, Any] = {role: where.name for role, (where, _) in planned.items()}
+        contents = dict(planned.values())
+        for index in range(request.draws):
+            where = path.with_suffix(f".draw{index + 1}{path.suffix}")
+            contents[where] = files.stacked(
+                [replace(p.picture, pixels=p.draws[index]) for p in pages]
+            )
+            written.setdefault("draws", []).append(where.name)
+        return written, contents
+
+
+def _names(written: dict[str, Any]) -> list[str]:
+    return [n for name in written.values() for n in (name if isinstance(name, list) else [name])]
+
+
+def _write(path: Path, content: Content) -> None:
+    if isinstance(content, files.Picture):
+        files.write(path, content)
+    else:
+        with atomic.replacing(path) as file:
+            file.write(content)

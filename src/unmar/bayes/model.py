@@ -25,12 +25,14 @@ class State:
 @dataclass(frozen=True)
 class Model:
     """The likelihood is the first factor. `stand_ins` are Gaussian factors that are close to the
-    true ones near `centre`, and `normal` holds their normal equations."""
+    true ones near `centre`, and `normal` holds their normal equations. Hamiltonian paths, which
+    are nearly all of the work, are computed on `device`."""
 
     factors: Sequence[Factor]
     stand_ins: Sequence[Quadratic]
     normal: NormalEquations
     centre: State
+    device: torch.device | str = "cpu"
 
     @property
     def size(self) -> int:

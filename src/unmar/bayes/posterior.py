@@ -1,5 +1,6 @@
 """A sampled posterior: summaries, diagnostics, storage and pictures."""
 
+import io
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -153,6 +154,12 @@ class Posterior:
         return panels(
             {title: _array(x) for title, x in shown.items() if x is not None}, lower, upper, level
         )
+
+    def _repr_png_(self) -> bytes:
+        """The plot, for Jupyter. Of named parts, it shows the first."""
+        stream = io.BytesIO()
+        (self.part(self.parts[0]) if self.parts else self).plot().savefig(stream, format="png")
+        return stream.getvalue()
 
     def save(self, path: Path | str) -> None:
         """Write everything to one NumPy .npz file."""

@@ -86,12 +86,14 @@ class Problem:
         chains: int | None = None,
         sampler: str = "auto",
         memory: float = 2**29,
+        device: torch.device | str = "cpu",
     ) -> Posterior:
         """Draw from the posterior. A `ConvergenceWarning` says if the result cannot be trusted.
 
         `draws` and `warmup` count over all chains, which run as a batch. `sampler` is "auto",
         "gaussian", "fast", "hmc", "gibbs", "ugla", "mh", "cwmh" or "pcn". If the draws would take
         more than `memory` bytes, only every few are kept; the mean and sd still use them all.
+        "fast" and "hmc" compute their paths on `device`.
         """
         chains = (4 if prod(self._shape) <= 200**2 else 2) if chains is None else chains
         if chains < 1 or draws < 4 * chains or (warmup or 0) < 0 or memory <= 0:
@@ -99,7 +101,7 @@ class Problem:
                 "chains and memory must be positive, with 4 draws a chain and warm-up at least 0"
             )
         with torch.no_grad():
-            blocks = samplers.sweep(self._model, sampler)
+            blocks = samplers.sweep(replace(self._model, device=device), sampler)
             each = blocks[0].warmup if warmup is None else ceil(warmup / chains)
             run = running.run(self._model, blocks, chains, ceil(draws / chains), each, seed, memory)
         if not run.std.isfinite().all():

@@ -1,6 +1,7 @@
 """What happened to an image: the evidence for each kind of damage, and its parameters."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from itertools import product
 from math import ceil, inf, prod
 from typing import Any
@@ -11,16 +12,18 @@ from scipy.special import expit
 from torch import Tensor
 from torch.nn import functional as F
 
-from unmar.blind import blur
+from unmar.blind.blur import blur_log_odds
+from unmar.blind.camera_noise import CameraNoise, camera_noise
 from unmar.blind.enlargement import Enlargement, find_enlargement
 from unmar.blind.jpeg import Compression, find_compression
-from unmar.blind.kernel import estimate_kernel
+from unmar.blind.kernel import Estimate, estimate_kernel, in_best_light
 from unmar.blind.mask import find_missing
-from unmar.blind.noise import coarse_noise, estimate_noise
+from unmar.blind.noise import deblurring_noise, estimate_noise
 from unmar.blind.regions import REGION, SMALLEST_SIDE, busiest, flat_share
 from unmar.errors import InputError
 from unmar.operators import Mask
 from unmar.operators.psf import spread
+from unmar.tiling import Window
 
 KINDS = ("blur", "jpeg", "lowres", "missing")
 # The tests' models are not exact, so evidence alone never gives odds beyond about 1000 to 1.
@@ -39,13 +42,20 @@ _VIEWING_SIDE = 1600
 
 @dataclass(frozen=True)
 class Told:
-    """What the user knows. `kinds`, if given, rules out the kinds that nothing here implies."""
+    """What the user knows. `kinds`, if given, rules out the kinds that nothing here implies.
+
+    `estimated` says that all this was found in another image, so the kernel may be a little wrong.
+    """
 
     kinds: frozenset[str] | None = None
     psf: np.ndarray | None = None
     missing: np.ndarray | None = None
     noise: float | None = None
     scale: int = 1
+    compression: Compression | None = None
+    enlargement: Enlargement | None = None
+    estimated: bool = False
+    gamma: float = 1.0
 
     def weigh(self, kind: str, evidence: float = 0) -> float:
         """The log odds of a kind of damage: the evidence, unless the user has settled it."""
@@ -70,7 +80,9 @@ class Diagnosis:
     """The damage found in an image, with its parameters.
 
     `psf` is in pixels of the image as recorded: the input's, or the smaller image's that it was
-    enlarged from. `missing` is true where pixels are lost. `noise` is the white noise's sd.
+    enlarged from. `missing` is true where pixels are lost. `noise` is the noise's sd, and
+    `camera` says how it differs from white noise. `gamma` and `doubt` are the kernel
+    `Estimate`'s. `chosen` is the damage that a method picked by a rule of its own.
     """
 
     log_odds: dict[str, float]
@@ -80,16 +92,22 @@ class Diagnosis:
     compression: Compression | None = None
     enlargement: Enlargement | None = None
     scale: int = 1
+    camera: CameraNoise = field(default_factory=lambda: CameraNoise(0))
+    gamma: float = 1.0
+    doubt: float = 0.0
+    chosen: Collection[str] | None = None
 
     @property
     def damage(self) -> list[str]:
         """The likeliest combination of "blur", "jpeg", "lowres" and "missing"; empty if none."""
+        if self.chosen is not None:
+            return [kind for kind in KINDS if kind in self.chosen]
         return [kind for kind in KINDS if self.log_odds[kind] > 0]
 
     @property
     def probability(self) -> float:
         """How likely it is that `damage` is exactly right."""
-        return self.candidates[0].probability
+        return sum(c.probability for c in self.candidates if list(c.damage) == self.damage)
 
     @property
     def candidates(self) -> list[Candidate]:
@@ -108,6 +126,7 @@ class Diagnosis:
         if self.psf is not None:
             widest, narrowest = spread(self.psf)
             found.setdefault("blur", {}).update(length=12**0.5 * widest, width=12**0.5 * narrowest)
+            found["blur"].update(gamma=self.gamma)
         if "jpeg" in found and (jpeg := self.compression):
             found["jpeg"].update(
                 quality=jpeg.quality, subsampling=jpeg.subsampling, offset=jpeg.offset
@@ -115,21 +134,48 @@ class Diagnosis:
         if self.enlargement:
             found["lowres"].update(factor=self.enlargement.factor, filter=self.enlargement.filter)
         if self.scale > 1:
-            found["lowres"].update(scale=self.scale)
+            found.setdefault("lowres", {}).update(scale=self.scale)
         if self.missing is not None:
             found["missing"].update(share=float(self.missing.mean()))
         return found
 
+    def known(self, like: Tensor) -> Tensor | None:
+        """True where pixels were recorded, on the device of `like`; None if all were."""
+        return None if self.missing is None else torch.from_numpy(~self.missing).to(like.device)
 
-def diagnose(image: Tensor, told: Told, stored: Compression | None = None) -> Diagnosis:
+    def given(self, kinds: Collection[str]) -> "Diagnosis":
+        """With these kinds chosen, and without the parameters of the others."""
+        return replace(
+            self,
+            chosen=kinds,
+            gamma=1.0,
+            psf=self.psf if "blur" in kinds else None,
+            missing=self.missing if "missing" in kinds else None,
+            enlargement=self.enlargement if "lowres" in kinds else None,
+        )
+
+    def cropped(self, window: Window) -> "Diagnosis":
+        corner = window[0].start, window[1].start
+        return replace(
+            self,
+            missing=None if self.missing is None else self.missing[window],
+            compression=self.compression and self.compression.cropped(corner),
+            enlargement=self.enlargement and self.enlargement.cropped(corner),
+        )
+
+
+def diagnose(
+    image: Tensor, told: Told, stored: Compression | None = None, hidden: np.ndarray | None = None
+) -> Diagnosis:
     """Examine an image (1, channels, height, width), undoing the outermost damage first.
 
-    `stored` is the compression of the file that it came from.
+    `stored` is the compression of the file that it came from, and `hidden` is true where that
+    is transparent.
     """
     odds = {kind: told.weigh(kind) for kind in KINDS}
     missing = told.missing
     if missing is None and odds["missing"] > -inf:
-        found, evidence = find_missing(image[0].cpu().numpy())
+        found, evidence = find_missing(image[0].cpu().numpy(), hidden)
         odds["missing"] = told.weigh(
             "missing", evidence - _DRAWING_DOUBT * (flat_share(image) > 0.3)
         )
@@ -140,8 +186,8 @@ def diagnose(image: Tensor, told: Told, stored: Compression | None = None) -> Di
     image = image if known is None else Mask(known).guess(image)
     noise = estimate_noise(image, known) if told.noise is None else told.noise
 
-    compression = stored
-    if odds["jpeg"] > -inf:
+    compression = told.compression or stored
+    if odds["jpeg"] > -inf and told.compression is None:
         compression, evidence = find_compression(image, stored)
         odds["jpeg"] = told.weigh("jpeg", evidence)
         if odds["jpeg"] > 0 and compression is None:
@@ -149,8 +195,8 @@ def diagnose(image: Tensor, told: Told, stored: Compression | None = None) -> Di
                 "found no JPEG block grid; if it was resized since, give a noise level instead"
             )
 
-    enlargement = None
-    if odds["lowres"] > -inf:
+    enlargement = told.enlargement
+    if odds["lowres"] > -inf and enlargement is None:
         enlargement, evidence = find_enlargement(image, noise, blocky=compression is not None)
         odds["lowres"] = told.weigh("lowres", evidence)
         enlargement = enlargement if evidence > 0 else None
@@ -159,22 +205,34 @@ def diagnose(image: Tensor, told: Told, stored: Compression | None = None) -> Di
                 "found no sign of an earlier enlargement; give a scale, or treat it as blur"
             )
 
-    psf = told.psf
+    psf, gamma, doubt = told.psf, told.gamma, 0.0
     if psf is None and odds["blur"] > -inf:
-        recorded = image if enlargement is None else enlargement.source(image, known)
+        recorded = image
+        if enlargement:
+            window = busiest(image, _VIEWING_SIDE)
+            part = enlargement.cropped((window[0].start, window[1].start))
+            recorded = part.source(image[(..., *window)], None if known is None else known[window])
         share = 0.0 if missing is None else float(missing.mean())
-        odds["blur"], psf = _find_blur(recorded, told, noise, compression, share)
-    return Diagnosis(odds, noise, psf, missing, compression, enlargement, told.scale)
-
-
-def deblurring_noise(image: Tensor, noise: float) -> float:
-    """The noise level to deblur with, given the white noise's."""
-    return max(noise, coarse_noise(image), 0.002)
+        is_alone = max(odds["lowres"], odds["missing"]) <= 0
+        odds["blur"], blur = _find_blur(recorded, told, noise, compression, share, is_alone)
+        if blur:
+            psf, gamma, doubt = blur.psf, blur.gamma, blur.doubt
+    camera = CameraNoise(noise)
+    if told.noise is None and all(odds[kind] <= 0 for kind in KINDS if kind != "jpeg"):
+        camera = camera_noise(image[(..., *busiest(image, 2 * REGION))], noise)
+    return Diagnosis(
+        odds, camera.std, psf, missing, compression, enlargement, told.scale, camera, gamma, doubt
+    )
 
 
 def _find_blur(
-    image: Tensor, told: Told, noise: float, compression: Compression | None, missing_share: float
-) -> tuple[float, np.ndarray | None]:
+    image: Tensor,
+    told: Told,
+    noise: float,
+    compression: Compression | None,
+    missing_share: float,
+    is_alone: bool,
+) -> tuple[float, Estimate | None]:
     if min(image.shape[-2:]) < SMALLEST_SIDE:
         if told.weigh("blur") == inf:
             raise InputError(f"a blur kernel cannot be estimated under {SMALLEST_SIDE} px a side")
@@ -184,7 +242,7 @@ def _find_blur(
     )
     view = F.avg_pool2d(image, reduction)
     jpeg_error = compression.typical_error if compression and reduction == 1 else 0
-    evidence = blur.blur_log_odds(
+    evidence = blur_log_odds(
         view[(..., *busiest(view, REGION))], noise / reduction, jpeg_error, missing_share
     )
     evidence += _BLUR_PRIOR
@@ -193,10 +251,11 @@ def _find_blur(
     region = image[(..., *busiest(image, REGION))]
     level = noise if told.noise is not None else deblurring_noise(region, noise)
     found = estimate_kernel(region, level)
+    found = in_best_light(region, level, found) if is_alone else found
     # A texture that runs one way has the spectrum of shake, so only sharper edges count in favour.
     evidence += float(np.interp(found.sparsity_gain, *_SUPPORT))
     if spread(found.psf)[0] < _LEAST_SPREAD or found.advantage < -0.02:
         # The classifier saw softness, but no kernel explains it.
         evidence = min(evidence, -1.0)
     log_odds = told.weigh("blur", evidence)
-    return log_odds, found.psf if log_odds > 0 else None
+    return log_odds, found if log_odds > 0 else None

@@ -34,6 +34,13 @@ class Enlargement:
     def factor(self) -> float:
         return float(np.mean([step for _, step in self.grid]))
 
+    def cropped(self, corner: tuple[int, int]) -> "Enlargement":
+        grid = [
+            ((start - cut + step / 2) % step - step / 2 if cut else start, step)
+            for (start, step), cut in zip(self.grid, corner, strict=True)
+        ]
+        return Enlargement(tuple(grid), self.filter)
+
     def source(self, image: Tensor, known: Tensor | None = None) -> Tensor:
         """The old samples whose centres lie in the frame."""
         shape = image.shape[-2:]

@@ -44,6 +44,10 @@ class Compression:
     def typical_error(self) -> float:
         return self.operator((8, 8)).typical_error
 
+    def cropped(self, corner: tuple[int, int]) -> "Compression":
+        rows, columns = ((a + b) % 16 for a, b in zip(self.offset, corner, strict=True))
+        return Compression(self.tables, self.subsampling, (rows, columns))
+
     def operator(self, shape: tuple[int, ...]) -> Jpeg:
         return Jpeg(self.tables, shape, self.subsampling, self.offset)
 

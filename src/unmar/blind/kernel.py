@@ -16,6 +16,7 @@ from unmar.blind.polish import polish
 from unmar.blind.regions import REGION, busiest
 from unmar.networks import weights
 from unmar.operators import psf
+from unmar.operators.gamma import to_light
 from unmar.progress import track
 
 LARGEST_RADIUS = 50
@@ -25,15 +26,24 @@ _STARTS = [(0.65, angle) for angle in (0, 45, 90, 135)] + [(0.4, angle) for angl
 # By levels left to go: how many kernels survive, the sizes that each is tried at, and the rounds.
 _PLAN = {3: (3, (1, 0.75, 1.3, -1), 4), 2: (2, (1, 0.85, 1.2), 3), 1: (2, (1,), 3), 0: (1, (1,), 3)}
 _COARSE_ROUNDS = 5
+_GAMMA = 2.2
+# Above this noise, the choice of gamma changes little and cannot be made reliably.
+_MOST_NOISE_FOR_GAMMA = 0.016
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A kernel, and its gain over no blur in each term of the log evidence per pixel."""
+    """A kernel, and its gain over no blur in each term of the log evidence per pixel.
+
+    `doubt` is the network's forecast of how much worse than the true kernel it will restore.
+    `gamma` is 1 if the kernel acts on the stored values, and otherwise decodes them to light.
+    """
 
     psf: np.ndarray
     spectral_gain: float
     sparsity_gain: float
+    doubt: float
+    gamma: float = 1.0
 
     @property
     def advantage(self) -> float:
@@ -98,21 +108,44 @@ def estimate_kernel(image: Tensor, noise: float) -> Estimate:
     network = _shipped_network().to(image.device)
     radius = min(min(image.shape[-2:]) // 7, LARGEST_RADIUS)
     pyramid = Pyramid(image, image.new_tensor(noise), radius)
-    guess = _starts(pyramid.enter(pyramid.scales[0]))
+    guess = starts(pyramid.enter(pyramid.scales[0]))
     for level, scale in enumerate(track(pyramid.scales, "estimating the blur")):
         rounds = _COARSE_ROUNDS
         if level and (plan := _PLAN.get(len(pyramid.scales) - 1 - level)):
             survivors, sizes, rounds = plan
-            guess = _resized(pyramid.enter(scale, _best(guess, survivors)), sizes)
+            guess = resized(pyramid.enter(scale, _best(guess, survivors)), sizes)
         elif level:
             guess = pyramid.enter(scale, guess)
         for _ in range(rounds):
             guess = network(guess)
-    rivals = _with_rivals(polish(_best(guess, 1)))
+    guess = _best(guess, 1)
+    assert guess.harm is not None
+    rivals, doubt = _with_rivals(polish(guess)), float(guess.harm[0, 1])
     scores = implausibility(rivals)
     best = int(scores.sum(0)[1:].argmin()) + 1
     kernel = centred(rivals.kernel[best, None], radius)[0, 0].cpu().numpy()
-    return Estimate(psf.normalised(psf.trimmed(kernel)), *(scores[:, 0] - scores[:, best]).tolist())
+    spectral, sparsity = (scores[:, 0] - scores[:, best]).tolist()
+    return Estimate(psf.normalised(psf.trimmed(kernel)), spectral, sparsity, doubt)
+
+
+def in_best_light(image: Tensor, noise: float, plain: Estimate) -> Estimate:
+    """The estimate itself or, if that leaves clearly sparser edges, one made in linear light.
+
+    A camera blurs light and then encodes it. Editors, and sensors' raw data, blur stored values.
+    """
+    if noise > _MOST_NOISE_FOR_GAMMA:
+        return plain
+    light, size = to_light(image, _GAMMA), max(plain.psf.shape)
+    guess = Pyramid(light, image.new_tensor(noise), size // 2 + 1).enter(1)
+    kernels = [
+        np.pad(k, [((size - n) // 2,) for n in k.shape]) for k in (np.ones((1, 1)), plain.psf)
+    ]
+    none, same = implausibility(_with_kernels(guess, kernels))[1].tolist()
+    if none - same < plain.sparsity_gain - 0.02:
+        return plain
+    rival = estimate_kernel(light, noise)
+    lead = rival.sparsity_gain - plain.sparsity_gain + 0.3 * (plain.doubt - rival.doubt)
+    return replace(rival, gamma=_GAMMA) if lead > 0.035 else plain
 
 
 def _with_rivals(guess: Guess) -> Guess:
@@ -130,21 +163,18 @@ def _with_kernels(guess: Guess, kernels: list[np.ndarray]) -> Guess:
     return replace(copies, kernel=guess.kernel.new_tensor(np.stack(kernels))[:, None])
 
 
-def _starts(guess: Guess) -> Guess:
+def starts(guess: Guess) -> Guess:
     size = guess.kernel.shape[-1]
     lines = [psf.line(share * size, angle, size) for share, angle in _STARTS]
     return _with_kernels(guess, [np.pad([[1.0]], size // 2), psf.disc(size / 4, size), *lines])
 
 
 def _best(guess: Guess, count: int) -> Guess:
-    return (
-        guess.select(implausibility(guess).sum(0).argsort()[:count])
-        if len(guess.kernel) > count
-        else guess
-    )
+    assert guess.harm is not None
+    return guess.select(guess.harm[:, 1].argsort()[:count])
 
 
-def _resized(guess: Guess, sizes: tuple[float, ...]) -> Guess:
+def resized(guess: Guess, sizes: tuple[float, ...]) -> Guess:
     """Each kernel at each size. Rounds mend a kernel's shape far sooner than its length.
 
     A negative size turns the kernel round, which leaves its power spectrum as it was.

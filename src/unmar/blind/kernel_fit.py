@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from unmar.operators.fourier import fast_shape, filtered
+from unmar.operators.fourier import fast_shape, fast_size, filtered
 
 
 def fit_kernel(
@@ -18,16 +18,10 @@ def fit_kernel(
     gradients needs only FFTs of twice the kernel's size. Returns the new kernel and the last
     gradient step, which shows how firmly the zero taps are held at zero.
     """
-    size, shape = kernel.shape[-1], edges.shape[-2:]
-    spectrum = torch.fft.rfft2(edges)
-    products = spectrum.conj() * torch.stack([spectrum, torch.fft.rfft2(misfit)])
-    auto, cross = torch.fft.irfft2(products.sum(2, keepdim=True), shape)
-    grid = fast_shape([2 * size - 1] * 2)
-    lags = torch.arange(grid[0], device=kernel.device)
-    lags = torch.where(lags < size, lags, lags - grid[0])
-    normal = torch.fft.rfft2(_at_lags(auto, lags)).real
+    size = kernel.shape[-1]
+    (normal, pull), grid = normal_equations(edges, misfit, size), fast_shape([2 * size - 1] * 2)
     rate = 1 / (normal.amax((-2, -1), keepdim=True) + 1e-6)
-    normal, pull = rate * normal, rate * _at_lags(cross, lags[:size] - size // 2)
+    normal, pull = rate * normal, rate * pull
 
     current = ahead = kernel
     threshold, step = torch.zeros_like(rate), pull
@@ -41,6 +35,17 @@ def fit_kernel(
         previous, current = current, (moved - threshold).relu()
         ahead = torch.lerp(previous, current, 1 + iteration / (iteration + 3))
     return current, support * (step - threshold)
+
+
+def normal_equations(scene: Tensor, misfit: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """For the least squares of misfit - change * scene: the spectrum of the normal matrix, on a
+    fast grid of at least 2 size - 1, and the right-hand side."""
+    spectrum = torch.fft.rfft2(scene)
+    products = spectrum.conj() * torch.stack([spectrum, torch.fft.rfft2(misfit)])
+    auto, cross = torch.fft.irfft2(products.sum(2, keepdim=True), scene.shape[-2:])
+    lags = torch.arange(fast_size(2 * size - 1), device=scene.device)
+    lags = torch.where(lags < size, lags, lags - len(lags))
+    return torch.fft.rfft2(_at_lags(auto, lags)).real, _at_lags(cross, lags[:size] - size // 2)
 
 
 def neighbourhood(kernel: Tensor, reach: int = 3) -> Tensor:

@@ -26,11 +26,15 @@ class Guess:
     kernel: Tensor  # (batch, 1, size, size), of odd size
     scale: float
     rounds: int = 0
+    # (batch, 3), the network's view of its last round. These are logs of the error of a Wiener
+    # filter: the old and the new kernel's over the true one's, and the new one's over no filter's.
+    harm: Tensor | None = None
 
     def select(self, indices: Tensor) -> "Guess":
         parts = self.blurred, self.noise, self.sharp, self.kernel
         blurred, noise, sharp, kernel = (part[indices] for part in parts)
-        return replace(self, blurred=blurred, noise=noise, sharp=sharp, kernel=kernel)
+        harm = None if self.harm is None else self.harm[indices]
+        return replace(self, blurred=blurred, noise=noise, sharp=sharp, kernel=kernel, harm=harm)
 
 
 class KernelNetwork(nn.Module):
@@ -47,6 +51,14 @@ class KernelNetwork(nn.Module):
         )
         self.edges = UNet(5, 5, widths, blocks, _EMBEDDING)
         self.tidy = UNet(4, 3, (16, 24), 1, _EMBEDDING)
+        self.notice = nn.Linear(widths[-1], 64)
+        self.judge = nn.Sequential(
+            nn.Linear(2 * 64 + _EMBEDDING + 6, 96),
+            nn.SiLU(),
+            nn.Linear(96, 48),
+            nn.SiLU(),
+            nn.Linear(48, 3),
+        )
 
     def forward(self, guess: Guess) -> Guess:
         blurred, scene, plain, seen, transfer = deconvolve(guess)
@@ -57,7 +69,8 @@ class KernelNetwork(nn.Module):
         embedding, base = self.embed(_context(guess)), scene[frame]
         views = plain[frame] - base, guess.sharp - base, (guess.blurred - base) / 2, high_pass(base)
         inputs = torch.cat([4 * base, *(16 * view for view in views)], dim=1)
-        change, extra, gates = self.edges(inputs, embedding).split([1, 2, 2], dim=1)
+        outputs, features = self.edges.with_features(inputs, embedding)
+        change, extra, gates = outputs.split([1, 2, 2], dim=1)
         scene = scene + F.pad(0.05 * change, margins)
         trusted, ignored = (F.pad(gate.sigmoid(), margins) for gate in gates.split(1, dim=1))
 
@@ -68,7 +81,19 @@ class KernelNetwork(nn.Module):
         support = neighbourhood(guess.kernel)
         fitted, step = fit_kernel(guess.kernel, support, edges, misfit)
         kernel = unit_sum(support * self._tidied(fitted, guess.kernel, step, embedding))
-        return replace(guess, sharp=scene[frame], kernel=kernel, rounds=guess.rounds + 1)
+        harm = self._judged(features, embedding, guess.kernel, kernel.detach(), change.detach())
+        return replace(guess, sharp=scene[frame], kernel=kernel, rounds=guess.rounds + 1, harm=harm)
+
+    def _judged(
+        self, features: Tensor, embedding: Tensor, old: Tensor, new: Tensor, change: Tensor
+    ) -> Tensor:
+        noticed = self.notice(torch.asinh(features.flatten(2).mT)).relu()
+        pooled = noticed.mean(1), (noticed.square().mean(1) + 1e-4).sqrt()
+        smooth = F.avg_pool2d(torch.cat([new, new - old], 1), 3, 1, 1).split(1, 1)
+        sizes = [x.square().sum((1, 2, 3)) for x in (new, 10 * (new - old), *smooth)]
+        sizes += [change.square().mean((1, 2, 3)), change.abs().mean((1, 2, 3)) ** 2]
+        signs = (torch.stack(sizes, 1) + 1e-7).log() / 2 + 2
+        return self.judge(torch.cat([*pooled, embedding, signs], 1))
 
     def _tidied(self, fitted: Tensor, previous: Tensor, step: Tensor, embedding: Tensor) -> Tensor:
         peak = fitted.detach().amax((-2, -1), keepdim=True) + 1e-9

@@ -10,36 +10,85 @@ import torch
 from scipy import ndimage
 
 from unmar.operators import Mask
+from unmar.tiling import Tiling, Window
 
 _TOLERANCES = (0.001, 0.01, 0.02, 0.035, 0.05, 0.08, 0.12)
 _FAR = 0.2
 _WIDEST_SCRATCH = 13
 _NOTHING = -10.0
+_TILING, _WINDOWS_EXAMINED = Tiling(800, 96), 3
 
 
-def find_missing(image: np.ndarray) -> tuple[np.ndarray, float]:
-    """For (channels, height, width): where pixels are missing, and the log odds that any are."""
+def find_missing(image: np.ndarray, hidden: np.ndarray | None = None) -> tuple[np.ndarray, float]:
+    """For (channels, height, width): where pixels are missing, and the log odds that any are.
+
+    The fill colours of a large image are sought in a few windows, and only then everywhere.
+    """
+    missing = np.zeros(image.shape[1:], dtype=bool)
     if min(image.shape[1:]) < 8:
-        return np.zeros(image.shape[1:], dtype=bool), _NOTHING
-    missing, log_odds = _strongest(image)
+        return missing, _NOTHING
+    windows = _TILING.windows(missing.shape)
+    parts = {index: image[(..., *windows[index])] for index in _suspicious(image, windows)}
+    found, log_odds, fill, index = max(
+        ((*_strongest(part, _part(hidden, windows[i])), i) for i, part in parts.items()),
+        key=lambda result: result[1],
+    )
     if log_odds <= 0:
-        return np.zeros_like(missing), log_odds
+        return missing, log_odds
     # Among black dropouts, highlights look like white ones. So look again only once those are gone.
-    more, odds = _strongest(Mask(~missing).guess(torch.from_numpy(image)).numpy())
-    return missing | (more & (odds > 0)), log_odds
+    _, odds, second = _strongest(_mended(parts[index], found), _part(hidden, windows[index]))
+    for window in windows:
+        part, unseen = image[(..., *window)], _part(hidden, window)
+        marked = found if window is windows[index] else _filled_with(fill, part, unseen)[0]
+        if odds > 0:
+            marked = marked | _filled_with(second, _mended(part, marked), unseen)[0]
+        missing[window] |= marked
+    return missing, log_odds
 
 
-def _strongest(image: np.ndarray) -> tuple[np.ndarray, float]:
-    """The missing pixels of the one fill colour for which the evidence is best."""
-    best = np.zeros(image.shape[1:], dtype=bool), _NOTHING
-    for fill in _fill_colours(image):
-        distance = np.sqrt(np.square(image - fill[:, None, None]).mean(0))
-        tolerance, valley = _tolerance(distance)
-        found = _dropped(distance, tolerance, len(image)) if valley < 0.25 else None
-        if found is None and valley <= 3:
-            found = _scratched(distance, tolerance)
-        best = found if found and found[1] > best[1] else best
-    return best
+def _suspicious(image: np.ndarray, windows: list[Window]) -> list[int]:
+    """The windows where one colour most often begins abruptly, judged on every 16th line."""
+
+    def jumps(lines: np.ndarray) -> int:
+        grey = lines.mean(0)
+        steps, inside = np.abs(np.diff(grey)), grey[:, 1:-1]
+        plain = (steps[:, 1:] < 0.002) | (np.abs(inside - 0.5) > 0.47)
+        return int((plain & (steps[:, :-1] > _FAR)).sum())
+
+    if len(windows) <= _WINDOWS_EXAMINED:
+        return list(range(len(windows)))
+    parts = (image[(..., *window)] for window in windows)
+    counts = [jumps(part[:, ::16]) + jumps(part[:, :, ::16].swapaxes(1, 2)) for part in parts]
+    return np.argsort(counts)[-_WINDOWS_EXAMINED:].tolist()
+
+
+def _part(hidden: np.ndarray | None, window: Window) -> np.ndarray | None:
+    return None if hidden is None else hidden[window]
+
+
+def _mended(image: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    return Mask(~missing).guess(torch.from_numpy(image)).numpy()
+
+
+def _strongest(
+    image: np.ndarray, hidden: np.ndarray | None
+) -> tuple[np.ndarray, float, np.ndarray]:
+    """The missing pixels of the one fill colour for which the evidence is best, and that colour."""
+    results = ((*_filled_with(fill, image, hidden), fill) for fill in _fill_colours(image))
+    return max(results, key=lambda result: result[1])
+
+
+def _filled_with(
+    fill: np.ndarray, image: np.ndarray, hidden: np.ndarray | None
+) -> tuple[np.ndarray, float]:
+    distance = np.sqrt(np.square(image - fill[:, None, None]).mean(0))
+    # What lies under a transparent pixel is arbitrary, so it must not pass for the fill.
+    distance = distance if hidden is None else np.where(hidden, _FAR, distance)
+    tolerance, valley = _tolerance(distance)
+    found = _dropped(distance, tolerance, len(image)) if valley < 0.25 else None
+    if found is None and valley <= 3:
+        found = _scratched(distance, tolerance)
+    return found or (np.zeros(image.shape[1:], dtype=bool), _NOTHING)
 
 
 def _fill_colours(image: np.ndarray) -> list[np.ndarray]:

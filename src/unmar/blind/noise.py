@@ -8,6 +8,8 @@ from torch.nn import functional as F
 
 from unmar.blind.regions import flat_share
 
+# No data is trusted more than this: about the rounding of 8 bits, and the operators' own error.
+LEAST_NOISE = 0.002
 _MOST_PATCHES = 10_000
 
 
@@ -21,10 +23,15 @@ def estimate_noise(image: Tensor, known: Tensor | None = None) -> float:
     if known is None and flat_share(image) > 0.4:
         return 0.0
     for unclipped, size in product((True, False), (6, 4, 3, 2)):
-        patches = _patches(image, known, size, unclipped)
+        patches = patches_of(image, known, size, unclipped)
         if len(patches) >= 12 * patches.shape[1]:
-            return _noise_floor(_calmer_half(patches))
+            return noise_floor(patches)
     return 0.0
+
+
+def deblurring_noise(image: Tensor, noise: float) -> float:
+    """The noise level to deblur with, given the white noise's."""
+    return max(noise, coarse_noise(image), LEAST_NOISE)
 
 
 def coarse_noise(image: Tensor) -> float:
@@ -38,7 +45,7 @@ def coarse_noise(image: Tensor) -> float:
     return 2 * estimate_noise(F.avg_pool2d(image.mean(1, keepdim=True), 2))
 
 
-def _patches(image: Tensor, known: Tensor | None, size: int, unclipped: bool) -> Tensor:
+def patches_of(image: Tensor, known: Tensor | None, size: int, unclipped: bool) -> Tensor:
     """(count, channels * size^2): patches that are whole, not flat and, if asked, unclipped."""
     height, width = image.shape[-2:]
     if min(height, width) < size:
@@ -62,8 +69,9 @@ def _calmer_half(patches: Tensor) -> Tensor:
     return patches[texture <= texture.median()]
 
 
-def _noise_floor(patches: Tensor) -> float:
+def noise_floor(patches: Tensor) -> float:
     """The median of the eigenvalues that are too close to the smallest to be anything but noise."""
+    patches = _calmer_half(patches)
     values = torch.linalg.eigvalsh(patches.T.cov()).clamp_min(0).tolist()
     # Sampling spreads the eigenvalues of white noise by this factor (Marchenko and Pastur).
     ratio = (len(values) / len(patches)) ** 0.5

@@ -15,6 +15,9 @@ def flat_share(image: Tensor) -> float:
     """The share of 4 x 4 blocks that are exactly one colour, as in drawings and screenshots."""
     if min(image.shape[-2:]) < 4:
         return 0.0
+    if (step := _stride(image)) > 1:
+        image = image.unfold(2, 4, 4 * step).unfold(3, 4, 4 * step).transpose(3, 4)
+        image = image.flatten(4).flatten(2, 3)
     return float((F.max_pool2d(image, 4) == -F.max_pool2d(-image, 4)).all(1).float().mean())
 
 
@@ -26,10 +29,20 @@ def busiest(image: Tensor, size: int) -> tuple[slice, slice]:
     height, width = image.shape[-2:]
     if max(height, width) <= size or min(height, width) < 2 * _CELL:
         return slice(0, size), slice(0, size)
-    grey = F.avg_pool2d(image, 2).mean(1, keepdim=True)
+    step = _stride(image)
+    grey = F.avg_pool2d(image[..., ::step, ::step], 2).mean(1, keepdim=True)
     slopes = torch.hypot(grey.diff(dim=2)[..., :-1], grey.diff(dim=3)[..., :-1, :])
-    cells = F.avg_pool2d(slopes.square(), _CELL // 2, ceil_mode=True).sqrt()
+    cells = F.avg_pool2d(slopes.square(), _CELL // (2 * step), ceil_mode=True).sqrt()
     window = [min(size // _CELL, n) for n in cells.shape[-2:]]
     scores = F.avg_pool2d(cells, window, stride=1)[0, 0]
     top, left = (_CELL * n for n in divmod(int(scores.argmax()), scores.shape[1]))
     return slice(top, top + size), slice(left, left + size)
+
+
+def _stride(image: Tensor) -> int:
+    """Large images are looked at through a sample of their pixels."""
+    height, width = image.shape[-2:]
+    steps = [
+        s for s in (2, 4, 8) if height * width > 500_000 * s**2 and min(height, width) > 32 * s
+    ]
+    return max(steps, default=1)

@@ -1,7 +1,8 @@
 """Files to arrays and back, with their metadata."""
 
-from unmar.files.picture import Metadata, Picture
-from unmar.files.reading import MOST_PIXELS, SUFFIXES, from_pillow, read
+from unmar.files.picture import MOST_PIXELS, Metadata, Picture, check_size, from_array, stacked
+from unmar.files.pillow import from_pillow
+from unmar.files.reading import SUFFIXES, read
 from unmar.files.writing import check_writable, lossless_suffix, write
 
 __all__ = [
@@ -9,9 +10,12 @@ __all__ = [
     "SUFFIXES",
     "Metadata",
     "Picture",
+    "check_size",
     "check_writable",
+    "from_array",
     "from_pillow",
     "lossless_suffix",
     "read",
+    "stacked",
     "write",
 ]

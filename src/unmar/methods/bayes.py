@@ -1,10 +1,8 @@
 """The posterior mean and intervals under an edge-preserving LMRF prior whose rate is inferred."""
 
 import warnings
-from math import prod
 
 from unmar.bayes import LMRF, ConvergenceWarning, Gamma, GaussianNoise, Problem
-from unmar.errors import InputError
 from unmar.methods.base import Job, Restored
 from unmar.methods.measurement import measure_plainly
 
@@ -16,16 +14,12 @@ def restore(job: Job) -> Restored:
     if job.is_clean and not job.uncertainty:
         return Restored(job.image)
     measurement = measure_plainly(job)
-    if prod(measurement.shape) > MOST_PIXELS:
-        raise InputError(
-            f"the bayes method takes at most {MOST_PIXELS // 10**6} megapixels; crop the image"
-        )
-    prior = LMRF(Gamma(1, 1e-4), "periodic" if job.boundary == "periodic" else "reflexive")
+    prior = LMRF(Gamma(1, 1e-4), measurement.differences_boundary)
     problem = Problem(
         measurement.operator, measurement.y, prior, GaussianNoise(measurement.noise**-2)
     )
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        posterior = problem.sample(_DRAWS, _WARMUP, job.seed, chains=2)
+        posterior = problem.sample(_DRAWS, _WARMUP, job.seed, chains=2, device=job.image.device)
     details = {
         "sampler": posterior.sampler,
         "exact": posterior.exact,

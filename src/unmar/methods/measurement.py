@@ -1,20 +1,21 @@
 """The linear part of a diagnosis, as data, an operator and a noise level."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from unmar.blind.diagnosis import deblurring_noise
+from unmar.blind import Diagnosis
+from unmar.blind.enlargement import Enlargement
+from unmar.blind.noise import LEAST_NOISE, deblurring_noise, estimate_noise
 from unmar.blind.regions import busiest
 from unmar.methods.base import Job
 from unmar.operators import Chain, Convolution, Identity, Mask, Operator, Resize
 from unmar.operators.base import last_axes
-
-_LEAST_NOISE = 0.002
+from unmar.operators.extension import Extension
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,19 @@ class Measurement:
     psf: np.ndarray | None
     known: Tensor | None
     boundary: str
+    enlargement: Enlargement | None
+
+    @classmethod
+    def of(cls, diagnosis: Diagnosis, y: Tensor, boundary: str) -> "Measurement":
+        """An enlarged image is replaced by the samples that it was made from."""
+        known, scale, enlargement = diagnosis.known(y), diagnosis.scale, diagnosis.enlargement
+        y = y if known is None else Mask(known).guess(y)
+        shape = tuple(scale * n for n in y.shape[-2:])
+        grid: tuple[tuple[float, float], ...] = ((0.0, 1.0),) * 2
+        if enlargement:
+            y, known, grid = enlargement.source(y, known), None, enlargement.grid
+        grid = tuple((scale * start, scale * step) for start, step in grid)
+        return cls(y, diagnosis.noise, shape, grid, diagnosis.psf, known, boundary, enlargement)
 
     @cached_property
     def operator(self) -> Operator:
@@ -50,6 +64,30 @@ class Measurement:
             ]
             parts.insert(0, Resize(canvas, parts[0].input_shape if parts else seen, grid=grid))
         return Chain(*parts) if len(parts) > 1 else parts[0] if parts else Identity(seen)
+
+    @cached_property
+    def data(self) -> Tensor:
+        """y as the operator gives it: zero where pixels are missing."""
+        return self.y if self.known is None else self.y * self.known
+
+    @property
+    def differences_boundary(self) -> str:
+        """How a smoothness prior treats the frame, so that one basis suits it and the blur."""
+        return "periodic" if self.boundary == "periodic" else "reflexive"
+
+    def canvas(self, image: Tensor) -> Tensor:
+        """An image of the output's shape, mirrored into the canvas."""
+        sides = zip(self._margins, self.operator.input_shape, self.shape, strict=True)
+        margins = [(before, whole - n - before) for before, whole, n in sides]
+        return Extension(self.shape, margins, "reflexive")(image)
+
+    def damaged(self, image: Tensor, shape: Sequence[int]) -> Tensor:
+        """How an input of `shape` would have recorded an image of the output's shape."""
+        y = self.operator(self.canvas(image))
+        if self.enlargement is None:
+            return y
+        grid = [(-start / step, 1 / step) for start, step in self.enlargement.grid]
+        return Resize(y.shape[-2:], shape, self.enlargement.filter, grid)(y)
 
     def frame(self, x: Tensor) -> Tensor:
         """The output's part of the canvas."""
@@ -76,25 +114,15 @@ class Measurement:
         return [ceil(n * step) for n, (_, step) in zip(self._beyond, self.grid, strict=True)]
 
 
-def known_pixels(job: Job) -> Tensor | None:
-    missing = job.diagnosis.missing
-    return None if missing is None else torch.from_numpy(~missing).to(job.image.device)
-
-
 def measure(job: Job, y: Tensor, noise: float, jpeg_error: float) -> Measurement:
     """The job's damage other than JPEG, for data y with white noise and some error left by JPEG."""
-    diagnosis, known = job.diagnosis, known_pixels(job)
-    y = y if known is None else Mask(known).guess(y)
-    shape = tuple(diagnosis.scale * n for n in y.shape[-2:])
-    grid: tuple[tuple[float, float], ...] = ((0.0, 1.0),) * 2
-    if diagnosis.enlargement:
-        y, known, grid = diagnosis.enlargement.source(y, known), None, diagnosis.enlargement.grid
-    grid = tuple((diagnosis.scale * start, diagnosis.scale * step) for start, step in grid)
-    if diagnosis.psf is not None and job.told.noise is None:
-        noise = deblurring_noise(y, noise)
-    return Measurement(
-        y, max(noise, jpeg_error, _LEAST_NOISE), shape, grid, diagnosis.psf, known, job.boundary
-    )
+    seen = Measurement.of(job.diagnosis, y, job.boundary)
+    if job.told.noise is None and seen.enlargement:
+        # Noise that was enlarged with the image is white again.
+        noise = max(noise, estimate_noise(seen.y))
+    if job.told.noise is None and seen.psf is not None:
+        noise = deblurring_noise(seen.y, noise)
+    return replace(seen, noise=max(noise, jpeg_error, LEAST_NOISE))
 
 
 def measure_plainly(job: Job) -> Measurement:

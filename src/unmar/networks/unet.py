@@ -59,6 +59,10 @@ class UNet(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, inputs: Tensor, embedding: Tensor) -> Tensor:
+        return self.with_features(inputs, embedding)[0]
+
+    def with_features(self, inputs: Tensor, embedding: Tensor) -> tuple[Tensor, Tensor]:
+        """The output, and the features of the coarsest level."""
         (height, width), multiple = inputs.shape[-2:], 2 << len(self.downs)
         if height % multiple or width % multiple:
             inputs = F.pad(inputs, (0, -width % multiple, 0, -height % multiple), mode="replicate")
@@ -66,10 +70,10 @@ class UNet(nn.Module):
         for encoder, down in zip(self.encoders, self.downs, strict=True):
             skips.append(encoder(features, embedding))
             features = down(skips[-1])
-        features = self.middle(features, embedding)
+        features = deepest = self.middle(features, embedding)
         for up, decoder in zip(reversed(self.ups), reversed(self.decoders), strict=True):
             features = decoder(F.pixel_shuffle(up(features), 2) + skips.pop(), embedding)
-        return F.pixel_shuffle(self.tail(features), 2)[..., :height, :width].contiguous()
+        return F.pixel_shuffle(self.tail(features), 2)[..., :height, :width].contiguous(), deepest
 
 
 def high_pass(x: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 from unmar.errors import InputError
@@ -26,19 +26,23 @@ def save(network: nn.Module, path: Path, **arguments: Any) -> None:
     save_file(tensors, path, {"unmar": json.dumps(about)})
 
 
-def load(build: Callable[..., Module], path: Path) -> Module:
-    """Rebuild a saved network, ready for inference."""
+def describe(path: Path) -> dict[str, Any]:
+    """What `save` said about a safetensors file. It is empty if something else wrote the file."""
     try:
         with safe_open(path, "pt") as file:
-            about = json.loads((file.metadata() or {}).get("unmar", "{}"))
-            tensors = {name: file.get_tensor(name).float() for name in file.keys()}  # noqa: SIM118
+            return json.loads((file.metadata() or {}).get("unmar", "{}"))
     except (OSError, SafetensorError) as error:
         raise InputError(f"cannot read the weights in {path}: {error}") from None
+
+
+def load(build: Callable[..., Module], path: Path) -> Module:
+    """Rebuild a saved network, ready for inference."""
+    about = describe(path)
     if about.get("network") != build.__name__:
         raise InputError(f"{path} does not hold an unmar {build.__name__}")
     if about["version"] > FORMAT_VERSION:
         raise InputError(f"{path} was written by a newer unmar; upgrade to read it")
     with torch.random.fork_rng(devices=[]):
         network = build(**about["arguments"])
-    network.load_state_dict(tensors)
+    network.load_state_dict(load_file(path))
     return network.requires_grad_(False).eval()

@@ -33,7 +33,7 @@ def line(length: float, angle: float = 0, size: int | None = None) -> np.ndarray
     if not isfinite(angle):
         raise InputError(f"the angle must be finite, not {angle}")
     path = length * np.linspace(-0.5, 0.5, 16 * ceil(length) + 1) * np.exp(-1j * np.radians(angle))
-    return _expose(path, size or 2 * ceil(length / 2) + 3)
+    return exposed(path, size or 2 * ceil(length / 2) + 3)
 
 
 def shake(
@@ -58,7 +58,7 @@ def shake(
     path = np.interp(np.linspace(0, moments - 1, 32 * size), np.arange(moments), corners)
     path -= path.mean()
     reach = np.abs([path.real, path.imag]).max()
-    return _expose(path * rng.uniform(0.3, 1) * max((size - 1) // 2 - 0.01, 0) / reach, size)
+    return exposed(path * rng.uniform(0.3, 1) * max((size - 1) // 2 - 0.01, 0) / reach, size)
 
 
 def normalised(psf: np.ndarray) -> np.ndarray:
@@ -97,7 +97,7 @@ def _radial(
     return normalised(profile(np.hypot(offsets[:, None], offsets)))
 
 
-def _expose(path: np.ndarray, size: int) -> np.ndarray:
+def exposed(path: np.ndarray, size: int) -> np.ndarray:
     """Spread equal light from each point of a complex path over its four nearest pixels."""
     pixels = np.arange(size) - size // 2
     rows, columns = (np.maximum(1 - np.abs(x[:, None] - pixels), 0) for x in (path.imag, path.real))

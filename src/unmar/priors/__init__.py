@@ -2,5 +2,7 @@
 
 from unmar.priors.base import Hint, Prior
 from unmar.priors.builtin import BuiltinPrior
+from unmar.priors.loading import load_prior
+from unmar.priors.pretrained import DiffusersPrior
 
-__all__ = ["BuiltinPrior", "Hint", "Prior"]
+__all__ = ["BuiltinPrior", "DiffusersPrior", "Hint", "Prior", "load_prior"]

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from unmar.errors import InputError
+
 
 @dataclass(frozen=True)
 class Hint:
@@ -12,18 +14,23 @@ class Hint:
 
     `correction` is what that step changed. `kinds` names the damage, `noise` is the
     measurement's noise level, and `estimated` says that the blur kernel may be somewhat wrong.
+    A `grain` says that the error is a camera's noise: clipped at black and white, and smoothed by
+    a Gaussian of that many pixels.
     """
 
     correction: Tensor
     kinds: frozenset[str]
     noise: float
     estimated: bool = False
+    grain: float | None = None
 
 
 class Prior(ABC):
     """What clean images look like. Images are (batch, 1 or 3, height, width), on [0, 1]."""
 
     name = "custom"
+    # Whether images may be flipped and transposed first. A model of upright faces would suffer.
+    turns_freely = False
 
     @abstractmethod
     def denoise(self, x: Tensor, sigma: float) -> Tensor:
@@ -32,3 +39,10 @@ class Prior(ABC):
     def refine(self, x: Tensor, sigma: float, hint: Hint) -> Tensor:
         """Like `denoise`, for priors that can use a hint about the error."""
         return self.denoise(x, sigma)
+
+
+def check_input(x: Tensor, sigma: float) -> None:
+    if x.ndim != 4 or x.shape[1] not in (1, 3):
+        raise InputError(f"expected (batch, 1 or 3, height, width), got {tuple(x.shape)}")
+    if not sigma > 0:
+        raise InputError(f"sigma must be positive, not {sigma}")

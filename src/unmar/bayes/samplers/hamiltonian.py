@@ -26,8 +26,9 @@ class _Dynamics:
     """Forces and masses for given strengths, on coefficients u with x = centre + V u."""
 
     def __init__(self, model: Model, state: State) -> None:
-        self._basis, self._centre = model.normal.basis, model.centre.x.to(state.x)
-        self.mass = model.normal.diagonal(model.precisions(state.strengths)).to(state.x)
+        self._basis = model.normal.basis
+        self._centre = like = model.centre.x.to(model.device, state.x.dtype)
+        self.mass = model.normal.diagonal(model.precisions(state.strengths)).to(like)
         self.spring, self.offset = torch.zeros_like(self.mass), torch.zeros_like(self.mass)
         self.others = []
         for index, (factor, strength) in enumerate(
@@ -39,11 +40,11 @@ class _Dynamics:
                 and model.normal.exact[index]
             ):
                 self.spring.addcmul_(
-                    per_item(strength, self.mass), model.normal.diagonals[index].to(state.x)
+                    per_item(strength, self.mass), model.normal.diagonals[index].to(like)
                 )
-                self.offset.addcmul_(per_item(strength, self.mass), model.slopes[index].to(state.x))
+                self.offset.addcmul_(per_item(strength, self.mass), model.slopes[index].to(like))
             else:
-                self.others.append((factor, strength.to(state.x)))
+                self.others.append((factor, strength.to(like)))
 
     def position(self, x: Tensor) -> Tensor:
         return self._basis.coordinates(x - self._centre)
@@ -68,6 +69,7 @@ class _Dynamics:
     ) -> tuple[Tensor, Tensor]:
         """Move x, and `velocity` in place. Returns the new x and, summed over chains, its virial
         (x - centre) . grad energy, in which the gain has no part."""
+        home, x = x.device, x.to(self._centre)
         u, kick = self.position(x), -size / self.mass
         velocity.addcmul_(kick, self.gradient(u, x, gain)[0], value=0.5)
         for remaining in range(count - 1, -1, -1):
@@ -75,13 +77,13 @@ class _Dynamics:
             gradient, laplace = self.gradient(u, x, gain)
             velocity.addcmul_(kick, gradient, value=1 if remaining else 0.5)
         surplus = sum(((x - self._centre) * term).sum() for term in laplace) * (1 - 1 / gain)
-        return x, self._basis.multiplicity(u * gradient).sum() - surplus
+        return x.to(home), (self._basis.multiplicity(u * gradient).sum() - surplus).to(home)
 
     def velocity(self, random: Generator, x: Tensor) -> Tensor:
-        return self._basis.white(normal_like(x, random)) * self.mass.rsqrt()
+        return self._basis.white(normal_like(x, random).to(self._centre)) * self.mass.rsqrt()
 
     def kinetic(self, velocity: Tensor) -> Tensor:
-        return self._basis.total(self.mass * self._basis.power(velocity)) / 2
+        return self._basis.total(self.mass * self._basis.power(velocity)).cpu() / 2
 
 
 class Hamiltonian(Sampler):

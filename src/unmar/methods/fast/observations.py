@@ -1,18 +1,21 @@
 """What a measurement says about the clean image, in the form that reverse diffusion needs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from unmar.operators import Jpeg, Operator
+from unmar.operators import Chain, Convolution, Jpeg, Mask, Operator
+from unmar.operators.gamma import from_light, to_light
 from unmar.operators.jpeg import block_dct, block_idct
 from unmar.solvers import proximal
 
 # The denoiser's error is smaller than its sigma and not white, so the data count for more.
 _PRIOR_WEIGHT = 0.3
+_WHITE, _FAINT_SPILL = 0.985, 0.01
 
 
 class Observation(Protocol):
@@ -35,15 +38,19 @@ class Observation(Protocol):
     def data_step(self, x: Tensor, sigma: float) -> Tensor:
         """The image that best fits both the measurement and an estimate x whose error is sigma."""
 
+    def agreeing(self, x: Tensor, sigma: float) -> Tensor:
+        """Like `data_step`, but x keeps whatever detail the measurement allows."""
+
 
 @dataclass(frozen=True)
 class Linear:
-    """y = operator(x) + white Gaussian noise."""
+    """y = operator(x) + white Gaussian noise. With a `gamma`, a blur acts on light, which clips."""
 
     operator: Operator
     y: Tensor
     noise: float
     kinds: frozenset[str]
+    gamma: float = 1.0
     origin = (0, 0)
 
     def start(self) -> Tensor:
@@ -54,7 +61,31 @@ class Linear:
         return np.geomspace(first, last, 6 if "blur" in self.kinds else 4).tolist()
 
     def data_step(self, x: Tensor, sigma: float) -> Tensor:
-        return proximal(self.operator, self.y, x, _PRIOR_WEIGHT * (self.noise / sigma) ** 2)
+        weight = _PRIOR_WEIGHT * (self.noise / sigma) ** 2
+        if self.gamma == 1:
+            return proximal(self.operator, self.y, x, weight)
+        # The misfit is the camera's, and the step that mends it is the linear model's. Solving in
+        # light instead would flood the shadows with the highlights' noise.
+        operator = self._unspoilt
+        misfit = self.y - self.predicted(x)
+        return proximal(operator, operator(x) + misfit, x, weight)
+
+    def predicted(self, x: Tensor) -> Tensor:
+        y = self.operator(to_light(x, self.gamma))
+        return y if self.gamma == 1 else from_light(y, self.gamma).clamp_max(1)
+
+    @cached_property
+    def _unspoilt(self) -> Operator:
+        """The blur, less the pixels that a clipped highlight's unknown light has reached."""
+        assert isinstance(self.operator, Convolution)
+        clipped = (self.y >= _WHITE).any(1)[0].to(self.y)
+        reached = Convolution(self.operator.psf, clipped.shape, "zero")(clipped) > _FAINT_SPILL
+        # On white paper that would leave nothing, and paper is hardly brighter than white.
+        spoilt = (clipped > 0) | (reached if reached.float().mean() < 0.4 else False)
+        return Chain(self.operator, Mask(~spoilt)) if spoilt.any() else self.operator
+
+    def agreeing(self, x: Tensor, sigma: float) -> Tensor:
+        return self.data_step(x, sigma)
 
 
 class Quantised:
@@ -79,7 +110,7 @@ class Quantised:
         return self._decoded.clamp(0, 1)
 
     def sigmas(self) -> list[float]:
-        return [self.noise, 0.6 * self.noise]
+        return [share * self.noise for share in (1, 0.6, 0.5, 0.4)]
 
     def data_step(self, x: Tensor, sigma: float) -> Tensor:
         """Pull coefficients to their intervals' centres, and into the intervals even at sigma 0."""
@@ -92,6 +123,9 @@ class Quantised:
             changes.append(block_idct(kept.clamp(-steps / 2, steps / 2) - offset))
         changes[0] = changes[0] - 128
         return x + self._jpeg.image(changes, smooth=False)
+
+    def agreeing(self, x: Tensor, sigma: float) -> Tensor:
+        return self.data_step(x, 0)
 
     def _nearest_levels(self, y: Tensor) -> list[Tensor]:
         planes = self._jpeg.stored_planes(y)

@@ -1,0 +1,86 @@
+"""What `unmar restore` was asked to do, checked and read once for all of its inputs."""
+
+import hashlib
+import json
+import shlex
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from unmar import __version__, inputs, pipeline
+from unmar.app.ledger import digest
+from unmar.errors import InputError
+from unmar.files.operator import load_operator
+
+
+@dataclass(frozen=True)
+class Request:
+    damage: str | None = None
+    psf: Path | None = None
+    mask: Path | None = None
+    operator: Path | None = None
+    noise: float | None = None
+    scale: int = 1
+    method: str = "fast"
+    prior: str = "builtin"
+    boundary: str = "unknown"
+    uncertainty: bool = False
+    draws: int = 0
+    settings: tuple[str, ...] = ()
+    report: bool = False
+    seed: int = 0
+    device: str = "auto"
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        """The keyword arguments of `unmar.restore`. Files are read, so other machines need none."""
+        settings = parse_settings(self.settings)
+        asked = {"uncertainty": self.uncertainty, "draws": self.draws, "settings": settings}
+        pipeline.check_choices(self.method, self.boundary, **asked)
+        options: dict[str, Any] = {
+            name: getattr(self, name) for name in Request.__dataclass_fields__
+        } | asked
+        options["uncertainty"] |= options.pop("report") and (
+            "uncertainty" in pipeline.METHODS[self.method]
+        )
+        return options | {
+            "damage": inputs.kinds(self.damage),
+            "psf": inputs.psf(self.psf),
+            "mask": self.mask and inputs.plane(self.mask, "mask"),
+            "operator": self.operator and load_operator(self.operator),
+        }
+
+    @property
+    def files(self) -> list[Path]:
+        named = self.psf, self.mask, self.operator, Path(self.prior)
+        return [path for path in named if path and path.is_file()]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """It changes whenever the results could."""
+        model = Path(self.prior).rglob("*") if Path(self.prior).is_dir() else ()
+        contents = [digest(path) for path in (*self.files, *sorted(model)) if path.is_file()]
+        return hashlib.sha256(repr((__version__, self, contents)).encode()).hexdigest()
+
+    def command(self, source: Path | str) -> str:
+        """The shell command that does this to one input."""
+        words = ["unmar", "restore"]
+        for name, default in Request.__dataclass_fields__.items():
+            value, flag = getattr(self, name), {"damage": "as", "settings": "set"}.get(name, name)
+            for item in value if name == "settings" else [value] * (value != default.default):
+                words += [f"--{flag}"] if item is True else [f"--{flag}", str(item)]
+        return shlex.join([*words, *["--"] * str(source).startswith("-"), str(source)])
+
+
+def parse_settings(pairs: tuple[str, ...]) -> dict[str, Any]:
+    """From NAME=VALUE. A value is a number, true or false if JSON says so, and otherwise text."""
+    settings: dict[str, Any] = {}
+    for name, equals, text in (pair.partition("=") for pair in pairs):
+        if not equals:
+            raise InputError(f"--set takes NAME=VALUE, not {name}")
+        settings[name] = text
+        with suppress(ValueError):
+            settings[name] = json.loads(text)
+    return settings

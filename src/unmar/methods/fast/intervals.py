@@ -1,0 +1,88 @@
+"""Per-pixel intervals, from a network that learned the whole method's real errors.
+
+It was trained on blind restorations, so the error of an estimated kernel or mask is included.
+"""
+
+from functools import cache
+from math import log
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from unmar.blind import KINDS
+from unmar.methods.base import Job
+from unmar.methods.fast.mean import Mean
+from unmar.networks import weights
+from unmar.networks.unet import UNet, high_pass
+from unmar.operators.psf import spread
+
+_CONTEXT, _EMBEDDING = 13, 32
+_USUAL_ERROR = 0.02
+
+
+class ErrorNetwork(nn.Module):
+    """How far the truth may lie below and above each value (2.5% each way), and its RMS error.
+
+    `stretch` is a log factor that is linear in the context, fitted on held-out images.
+    """
+
+    stretch: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.embed = nn.Sequential(
+            nn.Linear(_CONTEXT, _EMBEDDING), nn.SiLU(), nn.Linear(_EMBEDDING, _EMBEDDING), nn.SiLU()
+        )
+        self.unet = UNet(16, 9, (32, 40, 48), 1, _EMBEDDING)
+        self.level = nn.Linear(_EMBEDDING, 3)
+        self.register_buffer("stretch", torch.zeros(_CONTEXT))
+
+    def forward(self, maps: Tensor, context: Tensor) -> Tensor:
+        """(batch, 13, height, width) and (batch, 13) to (3, batch, 3, height, width)."""
+        image, differences, known = maps.split([3, 9, 1], 1)
+        details = torch.asinh(torch.cat([differences, high_pass(image)], 1) / 0.01) / 2
+        embedding = self.embed(context)
+        logs = self.unet(torch.cat([4 * image - 2, details, known], 1), embedding)
+        level = self.level(embedding) + (context @ self.stretch)[:, None]
+        logs = logs.unflatten(1, (3, 3)) + level[..., None, None, None]
+        return _USUAL_ERROR * logs.clamp_max(4).exp().transpose(0, 1)
+
+
+def evidence(job: Job, mean: Mean) -> tuple[Tensor, Tensor]:
+    """The network's two inputs."""
+    diagnosis, x, (first, earlier, change) = job.diagnosis, mean.image, mean.clues
+    known = diagnosis.known(x)
+    known = torch.ones_like(x[:, :1]) if known is None else known[None, None].to(x)
+    planes = [plane.expand(-1, 3, -1, -1) for plane in (x, x - first, 4 * (x - earlier), change)]
+    maps = torch.cat([*planes, F.interpolate(known, x.shape[-2:])], 1)
+    psf, jpeg = mean.settled.psf, diagnosis.compression if "jpeg" in diagnosis.damage else None
+    context = [
+        *(kind in diagnosis.damage for kind in KINDS),
+        1,
+        x.shape[1] == 1,
+        log(min(max(mean.settled.noise, 0.002), 0.3) / 0.01),
+        0 if psf is None else log(1 + spread(psf)[0]),
+        psf is not None and (job.told.psf is None or job.told.estimated),
+        3 * min(mean.settled.drift, 1),
+        4 * min(diagnosis.doubt, 1),
+        log(
+            min(diagnosis.scale * (diagnosis.enlargement.factor if diagnosis.enlargement else 1), 8)
+        ),
+        30 * jpeg.typical_error if jpeg else 0,
+    ]
+    return maps, x.new_tensor([context])
+
+
+def intervals(job: Job, mean: Mean) -> dict[str, Tensor]:
+    x = mean.image
+    below, above, std = _shipped().to(x.device)(*evidence(job, mean))
+    below, above, std = (
+        v.mean(1, keepdim=True) if x.shape[1] == 1 else v for v in (below, above, std)
+    )
+    return {"lower": x - below, "upper": x + above, "std": std}
+
+
+@cache
+def _shipped() -> ErrorNetwork:
+    return weights.load(ErrorNetwork, weights.SHIPPED / "error.safetensors")

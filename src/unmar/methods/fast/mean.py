@@ -1,0 +1,116 @@
+"""The posterior mean: JPEG is undone first, since it came last, and then everything linear."""
+
+from dataclasses import dataclass, replace
+from math import hypot
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unmar.blind.camera_noise import CameraNoise
+from unmar.blind.kernel import refine_kernel
+from unmar.blind.noise import estimate_noise
+from unmar.methods.base import Job
+from unmar.methods.fast.denoising import denoise
+from unmar.methods.fast.observations import Linear, Observation, Quantised
+from unmar.methods.fast.steps import Stepper
+from unmar.methods.measurement import Measurement, measure
+from unmar.operators import Identity, Mask
+from unmar.operators.gamma import to_light
+from unmar.progress import track
+
+# How much of a JPEG's typical error is left in a smooth image once its blocks are removed.
+_JPEG_REMNANT = 0.3
+_NOISE_PER_DOUBT = 0.03
+_REFINE_BEFORE_STEPS = 1, 2, 3
+
+
+@dataclass(frozen=True)
+class Settled:
+    """What was estimated on the way, and every tile of a large image must share.
+
+    `drift` is how much refitting changed the kernel, relative to its size.
+    """
+
+    noise: float
+    psf: np.ndarray | None = None
+    drift: float = 0.0
+
+
+@dataclass(frozen=True)
+class Mean:
+    """The estimate, and what its intervals and draws are made from.
+
+    `clues` are the first estimate, the last but one, and the last data step's change. `canvas`
+    is the estimate with the scene beyond the frame.
+    """
+
+    image: Tensor
+    settled: Settled
+    clues: tuple[Tensor, Tensor, Tensor]
+    observation: Observation | None = None
+    measurement: Measurement | None = None
+    canvas: Tensor | None = None
+
+
+def solve(job: Job, settled: Settled | None) -> Mean:
+    diagnosis, stepper = job.diagnosis, Stepper(job.prior, job.seed)
+    kinds, known = frozenset(diagnosis.damage) - {"jpeg"}, diagnosis.known(job.image)
+    y, noise, jpeg_error = job.image, diagnosis.noise, 0.0
+    mean = Mean(y, Settled(noise), (y, y, torch.zeros_like(y)))
+    if "jpeg" in diagnosis.damage and diagnosis.compression:
+        jpeg = diagnosis.compression.operator(y.shape[-2:])
+        blocks = Quantised(jpeg, y if known is None else Mask(known).guess(y))
+        mean = _deblock(blocks, stepper, thorough=not kinds)
+        y, jpeg_error = mean.image, _JPEG_REMNANT * blocks.noise
+        if not (settled or diagnosis.camera.grain):
+            # Noise added after the compression went when the coefficients were rounded again.
+            noise = min(noise, estimate_noise(y, known))
+    if kinds:
+        mean = _invert(job, measure(job, y, noise, jpeg_error), kinds, stepper, settled)
+        if kinds == {"missing"} and known is not None and not job.is_noisy(mean.settled.noise):
+            return replace(mean, image=torch.where(known, y, mean.image))
+        return mean
+    noise = settled.noise if settled else noise
+    if not job.is_noisy(noise):
+        return replace(mean, settled=Settled(noise))
+    camera: CameraNoise = replace(diagnosis.camera, std=noise)
+    x, earlier = denoise(y, camera, stepper, thorough=settled is None)
+    observation = Linear(Identity(y.shape[-2:]), y, noise, kinds)
+    return Mean(x, Settled(noise), (job.image, earlier, y - x), observation)
+
+
+def _deblock(blocks: Quantised, stepper: Stepper, thorough: bool) -> Mean:
+    x = first = blocks.start()
+    for sigma in track(blocks.sigmas()[: None if thorough else 2], "removing JPEG artefacts"):
+        earlier, (x, change) = x, stepper.step(blocks, x, sigma)
+    return Mean(blocks.data_step(x, 0), Settled(0), (first, earlier, change), blocks)
+
+
+def _invert(
+    job: Job, seen: Measurement, kinds: frozenset[str], stepper: Stepper, settled: Settled | None
+) -> Mean:
+    blind, diagnosis = seen.psf is not None and job.told.psf is None, job.diagnosis
+    estimated = blind or (seen.psf is not None and job.told.estimated)
+    refitting, unrefined = blind and kinds == {"blur"} and not settled, seen.psf
+    if settled:
+        seen = replace(seen, psf=settled.psf, noise=settled.noise)
+    # A doubtful kernel misfits the data as more noise would.
+    noise = hypot(seen.noise, _NOISE_PER_DOUBT * min(max(diagnosis.doubt, 0), 0.6))
+    gamma = diagnosis.gamma if kinds == {"blur"} else 1
+    observation = Linear(seen.operator, seen.data, noise, kinds, gamma)
+    x = first = observation.start()
+    for index, sigma in enumerate(track(observation.sigmas(), "restoring")):
+        if refitting and index in _REFINE_BEFORE_STEPS:
+            assert seen.psf is not None
+            blurred, sharp = (to_light(image, gamma) for image in (seen.y, seen.frame(x)))
+            seen = replace(seen, psf=refine_kernel(blurred, sharp, seen.psf, seen.noise))
+            observation = replace(observation, operator=seen.operator)
+        earlier, (x, change) = x, stepper.step(observation, x, sigma, estimated)
+    if settled is None:
+        drift = 0.0
+        if seen.psf is not None and unrefined is not None:
+            drift = float(np.linalg.norm(seen.psf - unrefined) / np.linalg.norm(unrefined))
+        settled = Settled(seen.noise, seen.psf, drift)
+    clues = seen.frame(first), seen.frame(earlier), seen.frame(change)
+    return Mean(seen.frame(x), settled, clues, observation, seen, x)

@@ -1,0 +1,52 @@
+"""One step of the method, with the image turned differently each time.
+
+The network's errors depend on orientation, so varying it between steps averages them out.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import cycle, islice
+
+from torch import Tensor
+
+from unmar.methods.fast.observations import Observation
+from unmar.operators.extension import Extension
+from unmar.priors import Hint, Prior
+
+# Bits for flipping rows, flipping columns and transposing. Neighbours differ as much as can be.
+_ORIENTATIONS = 0, 7, 1, 6, 2, 5, 3, 4
+
+
+class Stepper:
+    def __init__(self, prior: Prior, seed: int) -> None:
+        self._prior = prior
+        self._orientations: Iterator[int] = islice(cycle(_ORIENTATIONS), seed % 8, None)
+
+    def step(
+        self, observation: Observation, x: Tensor, sigma: float, estimated: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """The next estimate, and what the data step changed on the way to it."""
+        z = observation.data_step(x, sigma)
+        hint = Hint(z - x, observation.kinds, observation.noise, estimated)
+        return self.refine(z, sigma, hint, observation.origin), hint.correction
+
+    def refine(
+        self, x: Tensor, sigma: float, hint: Hint, origin: tuple[int, ...] = (0, 0)
+    ) -> Tensor:
+        """The prior on a copy that is padded to whole JPEG blocks, and turned."""
+        if not self._prior.turns_freely:
+            return self._prior.refine(x, sigma, hint)
+        margins = [
+            (first, -(first + n) % 16) for first, n in zip(origin, x.shape[-2:], strict=True)
+        ]
+        padding, code = Extension(x.shape[-2:], margins, "nearest"), next(self._orientations)
+        axes = [axis for axis, bit in ((-2, 1), (-1, 2)) if code & bit]
+
+        def turned(image: Tensor) -> Tensor:
+            image = padding(image).flip(axes)
+            return image.mT.contiguous() if code & 4 else image
+
+        clean = self._prior.refine(
+            turned(x), sigma, replace(hint, correction=turned(hint.correction))
+        )
+        return padding.crop((clean.mT if code & 4 else clean).flip(axes))

@@ -1,0 +1,54 @@
+"""Restoring a large image in tiles, with the operator settled on one informative part."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from math import ceil, prod
+
+import torch
+from torch import Tensor
+
+from unmar import progress
+from unmar.blind.regions import REGION, busiest
+from unmar.methods.base import Job, Restored
+from unmar.tiling import Tiling
+
+# In output pixels.
+TILE, _CONTEXT = 768, 64
+_LEAST_TILE_IN_OVERLAPS = 4
+
+
+def is_large(job: Job) -> bool:
+    return job.diagnosis.scale**2 * prod(job.image.shape[-2:]) > 1.5 * TILE**2
+
+
+def pilot(job: Job) -> Job:
+    """The job on the busiest window of a large image, or all of a small one."""
+    side = max(REGION // job.diagnosis.scale, 4 * _reach(job))
+    return job.cropped(busiest(job.image, side)) if is_large(job) else job
+
+
+def restore(job: Job, method: Callable[[Job], Restored]) -> Restored:
+    """Run a method on each tile, and blend the images, intervals and draws."""
+    scale, shape = job.diagnosis.scale, job.image.shape[-2:]
+    overlap = max(_CONTEXT // scale, 16) + _reach(job)
+    tiling, last = (
+        Tiling(max(TILE // scale, _LEAST_TILE_IN_OVERLAPS * overlap), overlap),
+        list[Restored](),
+    )
+
+    def pieces() -> Iterator[Tensor]:
+        for window in progress.track(tiling.windows(shape), "restoring tiles"):
+            with progress.listening(lambda task, share: None):
+                last[:] = [part := method(job.cropped(window))]
+            yield torch.cat([part.image, *part.uncertainty.values(), *part.draws])
+
+    image, *others = tiling.blend(pieces(), shape, scale).split(1)
+    maps = dict(zip(last[0].uncertainty, others, strict=False))
+    return replace(last[0], image=image, uncertainty=maps, draws=others[len(maps) :])
+
+
+def _reach(job: Job) -> int:
+    """How many input pixels the damage spreads one point over."""
+    diagnosis = job.diagnosis
+    factor = diagnosis.enlargement.factor if diagnosis.enlargement else 1
+    return ceil(factor * (4 * (factor > 1) if diagnosis.psf is None else max(diagnosis.psf.shape)))

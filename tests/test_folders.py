@@ -1,0 +1,153 @@
+"""Batches: resuming, sharing an operator, and clusters."""
+
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from helpers import blurred, compressed, hook, photo, psnr, read, recorded, records, resized, run
+from PIL import Image
+
+import unmar
+from unmar import files, pipeline
+
+NAMES = [f"{number}.png" for number in range(6)]
+
+
+@pytest.fixture(autouse=True)
+def inputs(here):
+    (here / "in").mkdir()
+    for number, name in enumerate(NAMES):
+        Image.fromarray(compressed(photo(side=64 + 16 * number), quality=15)).save(f"in/{name}")
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    made, restore = [], pipeline.restore
+    monkeypatch.setattr(pipeline, "restore", lambda *a, **k: made.append(1) or restore(*a, **k))
+    return made
+
+
+def test_finished_work_is_skipped_until_its_input_or_settings_change(calls):
+    first = records("restore in -o out")
+    assert records("restore in -o out") == first
+    assert len(calls) == 6
+    Image.fromarray(photo(side=40)).save("in/0.png")
+    Path("out/1.png").unlink()
+    assert run("restore in -o out").stdout.count("Already done") == 4
+    assert run("restore in -o out --seed 1").stdout.count("Replaced") == 6
+    assert len(calls) == 14
+
+
+def test_a_result_that_was_edited_or_is_another_inputs_is_kept(here):
+    run("restore in/0.png in/1.png -o out")
+    (here / "out/0.png").write_bytes(edited := (here / "out/0.png").read_bytes() + b"retouched")
+    assert "was changed" in run("restore in/0.png -o out").stderr
+    assert (here / "out/0.png").read_bytes() == edited
+    Image.fromarray(photo(side=20)).save("1.png")
+    assert "is the result of" in run("restore 1.png -o out").stderr
+
+
+def test_results_in_the_input_folder_do_not_become_inputs(here):
+    Image.fromarray(photo(side=40)).save("a.jpg")
+    for _ in range(2):
+        assert [r["output"] for r in records("restore . -o . --draws 1")] == ["a.png"]
+
+
+def test_a_full_disk_stops_the_run_and_the_same_command_finishes(monkeypatch, calls):
+    def filling(file, picture):
+        file.write(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    np.save("a.npy", photo(side=20))
+    run("restore a.npy in/0.png -o out --seed 1")
+    with monkeypatch.context() as patch:
+        patch.setitem(files.writing._WRITERS, ".png", filling)
+        done = run("restore a.npy in -o out")
+    assert (done.exit_code, len(calls)) == (1, 4)
+    assert "No space" in done.stderr
+    assert run("restore a.npy in -o out").stdout.count("Already done") == 1
+    assert sorted(os.listdir("out")) == [".unmar", *NAMES, "a.npy"]
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_the_same_command_finishes_after_an_interruption(how):
+    command = [sys.executable, "-m", "unmar", "restore", "in", "-o", "out", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        first = json.loads(process.stdout.readline())
+        process.send_signal(how)
+        assert b"Traceback" not in process.stderr.read()
+    Path("out", f".{'a' * 32}.partial").touch()
+    os.utime(Path("out", f".{'a' * 32}.partial"), (0, 0))
+    assert records("restore in -o out")[0] == first
+    assert sorted(os.listdir("out")) == [".unmar", *NAMES]
+    for name in NAMES:
+        np.testing.assert_array_equal(read(f"out/{name}"), unmar.restore(f"in/{name}").image)
+
+
+@pytest.mark.parametrize(
+    ("damage", "gain"),
+    [
+        (lambda x: recorded(blurred(x, hook()), 0.01), 3),
+        (lambda x: compressed(x, quality=12), 1),
+        (lambda x: resized(resized(x, 80), 192), 0.5),
+    ],
+)
+def test_an_operator_found_in_one_image_restores_another(damage, gain):
+    clean = photo("coffee")
+    Image.fromarray(damage(photo())).save("a.png")
+    Image.fromarray(damage(clean)).save("b.png")
+    (first,) = records("restore a.png --save-operator found.npz")
+    (second,) = records("restore b.png --operator found.npz")
+    assert second["parameters"] == first["parameters"] != {}
+    assert psnr(read(second["output"]), clean) > psnr(read("b.png"), clean) + gain
+    again = unmar.restore("b.png", operator=unmar.restore("a.png"))
+    np.testing.assert_array_equal(again.image, read(second["output"]))
+    assert "not an operator" in run("restore b.png --operator a.png").stderr
+
+
+def assert_like_one_process(found):
+    assert [Path(record["output"]).name for record in found] == NAMES
+    for record in found:
+        np.testing.assert_array_equal(read(record["output"]), unmar.restore(record["input"]).image)
+
+
+def test_a_local_cluster_gives_the_same_results(here):
+    (here / "bad.png").write_text("no")
+    bad, *found = records("restore bad.png in -o out --workers 2")
+    assert "error" in bad
+    assert_like_one_process(found)
+
+
+def test_nothing_is_lost_when_a_worker_is_killed():
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster,
+        Client(cluster) as client,
+    ):
+        processes, killed = client.run(os.getpid), []
+
+        def kill_a_busy_worker():
+            while not (busy := [worker for worker, tasks in client.processing().items() if tasks]):
+                time.sleep(0.01)
+            os.kill(processes[busy[0]], signal.SIGKILL)
+            killed.append(busy[0])
+
+        killer = threading.Thread(target=kill_a_busy_worker, daemon=True)
+        killer.start()
+        found = records(f"restore in -o out --scheduler {cluster.scheduler_address}")
+        assert killed[0] not in client.nthreads()
+    assert_like_one_process(found)
+
+
+def test_a_missing_extra_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    assert "pip install '.[cluster]'" in run("restore in --workers 2").stderr

@@ -1,0 +1,159 @@
+"""Train the network behind `--uncertainty`, and calibrate it. Run it again to resume.
+
+It learns from whole blind restorations by the installed networks, so retrain it when they change.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from training import damage, loop
+from training.photographs import Photographs, split
+from unmar.blind import Told, diagnose
+from unmar.methods.base import Job
+from unmar.methods.fast.intervals import ErrorNetwork, evidence
+from unmar.methods.fast.mean import solve
+from unmar.networks import weights
+from unmar.operators import Convolution, Downsample, Jpeg, Mask, Resize, noise
+from unmar.priors import load_prior
+
+CROP, BATCH, TAIL = 48, 16, 0.025
+SHARES = {
+    "blur": 0.3,
+    "blur+jpeg": 0.04,
+    "blur+lowres": 0.04,
+    "jpeg": 0.18,
+    "lowres": 0.17,
+    "missing": 0.14,
+    "missing+lowres": 0.03,
+    "": 0.1,
+}
+
+Example = tuple[Tensor, Tensor, Tensor]
+
+
+def damaged(rng: np.random.Generator, truth: Tensor, kinds: set[str]) -> tuple[Tensor, Told]:
+    y, kernel, scale, shape = truth, None, 1, truth.shape[-2:]
+    if "blur" in kinds:
+        kernel = damage.kernel(rng, 2 * int(rng.integers(6, 33)) + 1, stretched=True)
+        y = Convolution(kernel, shape)(y)
+    if "lowres" in kinds:
+        scale = int(rng.choice([2, 4, 4]))
+        y = Downsample(scale, shape)(y)
+        if kinds == {"lowres"} and rng.random() < 0.3:
+            y, scale = Resize(y.shape[-2:], shape)(y), 1
+    if "missing" in kinds:
+        y = Mask(damage.known_pixels(rng, y.shape[-2:]))(y)
+    std = rng.choice(
+        [0.003 * ("blur" in kinds), rng.uniform(0.004, 0.03), rng.uniform(0.01, 0.025)]
+    )
+    std = damage.log_uniform(rng, 0.002, 0.2) if not kinds else std
+    if "jpeg" in kinds:
+        quality = rng.integers(60, 85) if "blur" in kinds else damage.log_uniform(rng, 7, 70)
+        y, std = Jpeg(round(quality), shape)(y), std * (rng.random() < 0.3)
+    told = kernel is not None and scale == 1 and rng.random() < 0.15
+    return noise.quantised(noise.gaussian(y, std, rng), 8), Told(
+        psf=kernel if told else None, scale=scale
+    )
+
+
+@torch.no_grad()
+def example(rng: np.random.Generator, photographs: Photographs) -> Example:
+    """The network's two inputs for one blind restoration, and that restoration's error."""
+    kinds = set(str(rng.choice(list(SHARES), p=list(SHARES.values()))).split("+")) - {""}
+    truth = photographs.batch(rng, 1, 256 if "blur" in kinds else 192, grey=rng.random() < 0.1)
+    y, told = damaged(rng, truth, kinds)
+    job = Job(y, diagnose(y, told), told, load_prior(), seed=int(rng.integers(8)))
+    mean = solve(job, None)
+    maps, context = evidence(job, mean)
+    return maps[0].half(), context[0], (truth - mean.image)[0].expand(3, -1, -1).half()
+
+
+def examples(paths: list[Path], count: int, seed: int, store: Path) -> list[Example]:
+    photographs = Photographs(paths, drawn=0.03)
+    store.mkdir(parents=True, exist_ok=True)
+    for index in range(count):
+        if not (path := store / f"{seed}-{index}.pt").exists():
+            torch.save(
+                example(np.random.default_rng([seed, index]), photographs), store / "partial"
+            )
+            (store / "partial").replace(path)
+    return [torch.load(store / f"{seed}-{index}.pt", weights_only=True) for index in range(count)]
+
+
+def interval_score(below: Tensor, above: Tensor, error: Tensor) -> Tensor:
+    """Gneiting and Raftery's proper score for a 95% interval."""
+    return below + above + ((-below - error).relu() + (error - above).relu()) / TAIL
+
+
+@torch.no_grad()
+def overshoots(network: ErrorNetwork, cases: list[Example]) -> list[Tensor]:
+    """For each case, the log of a sample of its errors over the bound on their side."""
+    found, device = [], network.stretch.device
+    for maps, context, error in cases:
+        below, above, _ = network(maps[None].float().to(device), context[None].to(device)).cpu()
+        ratio = torch.maximum(error / above[0], -error / below[0])
+        found.append(ratio.flatten()[:: ratio.numel() // 4096 | 1][:4000].clamp_min(1e-3).log())
+    return found
+
+
+def calibrate(network: ErrorNetwork, cases: list[Example]) -> None:
+    """Widen or narrow by the context, until 95% are covered for each kind of damage."""
+    logs = overshoots(network, cases)
+    # Only the kinds and a constant are used: there are too few held-out images to fit more.
+    contexts = torch.stack([context for _, context, _ in cases]) * (
+        torch.arange(len(network.stretch)) < 5
+    )
+    stretch = torch.zeros(contexts.shape[1])
+    for _ in range(300):
+        missed = torch.stack(
+            [
+                (log > shift).float().mean()
+                for log, shift in zip(logs, contexts @ stretch, strict=True)
+            ]
+        )
+        stretch += (missed - 2 * TAIL) @ contexts / contexts.sum(0).clamp_min(1)
+    network.stretch += stretch.to(network.stretch)
+
+
+def main() -> None:
+    parser = loop.arguments(__doc__, "error", steps=2400)
+    parser.add_argument("--examples", type=int, default=480)
+    options = parser.parse_args()
+    train, held_out = split(options.photographs)
+    store = options.output.with_suffix(".examples")
+    seen = examples(train, options.examples, 2 * options.seed, store)
+    unseen = examples(held_out, options.examples // 3, 2 * options.seed + 1, store)
+    torch.manual_seed(options.seed)
+    network = ErrorNetwork().to(options.device)
+
+    def crop(rng: np.random.Generator) -> Example:
+        maps, context, error = seen[rng.integers(len(seen))]
+        top, left = rng.integers(-8, error.shape[-1] - CROP + 9, size=2).clip(
+            0, error.shape[-1] - CROP
+        )
+        both = torch.cat([maps, error])[:, top : top + CROP, left : left + CROP].float()
+        both = both.rot90(int(rng.integers(4)), (1, 2))
+        return both[:-3], context, both[-3:]
+
+    def loss(step: int, rng: np.random.Generator) -> Tensor:
+        columns = zip(*(crop(rng) for _ in range(BATCH)), strict=True)
+        maps, context, error = (torch.stack(column).to(options.device) for column in columns)
+        below, above, std = network(maps, context)
+        # Scaled by the widths, so that smooth places and mild damage count as much as the rest.
+        scale = (below + above).detach().mean((1, 2, 3), keepdim=True) + 0.01
+        surprise = std.log() + (error.square() + 1e-6) / (2 * std.square())
+        return (interval_score(below, above, error) / scale).mean() + 0.2 * surprise.mean()
+
+    def score() -> str:
+        return f"covers {(torch.cat(overshoots(network, unseen[:40])) < 0).float().mean():.3f}"
+
+    loop.fit(network, loss, score, options, rate=0.005)
+    calibrate(network, unseen)
+    weights.save(network, options.output)
+
+
+if __name__ == "__main__":
+    main()
