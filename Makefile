@@ -7,7 +7,7 @@ demo: .venv/.core
 	$(BIN)/unmar demo -o demo/before-after.png
 
 test: lint
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,7 +1,9 @@
 import json
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 import torch
@@ -22,6 +24,7 @@ from unmar.bayes import (
     Posterior,
     Problem,
 )
+from unmar.bayes.samplers.hamiltonian import _Dynamics
 from unmar.operators import Convolution, Identity, Mask, psf
 from unmar.testproblems import deconvolution_1d, deconvolution_2d
 
@@ -204,3 +207,27 @@ def test_example_converges_and_covers_its_truth(name, tmp_path, monkeypatch):
     assert made["posterior"].converged
     assert np.mean(np.asarray((lower <= made["truth"]) & (made["truth"] <= upper))) > 0.9
     assert (tmp_path / f"{name}.png").stat().st_size > 10_000
+
+
+def test_a_posterior_shows_itself_in_a_notebook(posterior):
+    assert imagecodecs.png_decode(posterior._repr_png_()).std() > 10
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.parametrize("sampler", ["fast", "hmc"])
+def test_sampling_on_cuda_agrees_with_the_cpu(sampler):
+    case = deconvolution_2d(48)
+    problem = Problem(case.operator, case.data, LMRF(10), GaussianNoise(0.0036**-2))
+    cpu, cuda = (problem.sample(sampler=sampler, device=device) for device in ("cpu", "cuda"))
+    assert np.median(np.abs(cpu.mean - cuda.mean) / cpu.std) < 0.2
+
+
+@pytest.mark.parametrize("boundary", ["periodic", "zero"])
+def test_a_path_keeps_every_tensor_on_its_device(boundary):
+    """PyTorch's meta device holds no values, but like CUDA it will not mix with the CPU."""
+    blur = Convolution(psf.shake(9), (48, 48), boundary)
+    model = Problem(blur, RNG.random((48, 48)), LMRF(10), NOISE)._model
+    dynamics = _Dynamics(replace(model, device="meta"), model.centre)
+    velocity = dynamics.velocity(torch.Generator(), model.centre.x)
+    x, _ = dynamics.leapfrog(model.centre.x.to("meta"), velocity, 0.1, 2)
+    assert (x.device.type, x.shape) == ("meta", model.centre.x.shape)

@@ -126,6 +126,26 @@ def gradient():
     return np.tile(np.linspace(20, 230, 200).round().astype(np.uint8), (150, 1))
 
 
+def soft_sky():
+    rows, columns = np.mgrid[-60:140, -150:110]
+    glow = np.exp(-(rows**2 + columns**2) / 9000)[..., None]
+    return recorded([70, 110, 190] + glow * [170, 130, 50])
+
+
+def screenshot():
+    canvas = Image.new("RGB", (320, 240), "white")
+    draw = ImageDraw.Draw(canvas)
+    draw.rectangle([0, 0, 320, 30], "#203040")
+    for row in range(8, 230, 16):
+        draw.text((8, row), f"Line {row}: the quick brown fox", "black" if row > 30 else "white")
+    canvas.paste(Image.fromarray(photo("coffee", 110)), (200, 60))
+    return np.asarray(canvas)
+
+
+def white_paper():
+    return (1.6 * data.page()).clip(0, 255).astype(np.uint8)
+
+
 def shallow_focus():
     sharp = photo(side=256)
     subject = np.hypot(*np.mgrid[-70:186, -110:146])[..., None] < 75
@@ -133,7 +153,19 @@ def shallow_focus():
 
 
 @pytest.mark.parametrize(
-    "make", [data.astronaut, data.camera, data.coffee, bordered, line_art, gradient, shallow_focus]
+    "make",
+    [
+        data.astronaut,
+        data.camera,
+        data.coffee,
+        bordered,
+        line_art,
+        gradient,
+        soft_sky,
+        screenshot,
+        white_paper,
+        shallow_focus,
+    ],
 )
 def test_these_are_not_damage(make):
     result = unmar.restore(make())

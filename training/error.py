@@ -38,7 +38,8 @@ def damaged(rng: np.random.Generator, truth: Tensor, kinds: set[str]) -> tuple[T
     y, kernel, scale, shape = truth, None, 1, truth.shape[-2:]
     if "blur" in kinds:
         kernel = damage.kernel(rng, 2 * int(rng.integers(6, 33)) + 1, stretched=True)
-        y = Convolution(kernel, shape)(y)
+        blur = Convolution(kernel, shape)
+        y = damage.in_linear_light(rng, y, blur) if rng.random() < 0.12 else blur(y)
     if "lowres" in kinds:
         scale = int(rng.choice([2, 4, 4]))
         y = Downsample(scale, shape)(y)

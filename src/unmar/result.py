@@ -13,6 +13,7 @@ from unmar.blind.regions import busiest
 from unmar.errors import InputError
 from unmar.files.encoding import encode
 from unmar.files.operator import as_told, save_operator
+from unmar.methods.base import VISIBLE_NOISE
 from unmar.methods.measurement import Measurement
 from unmar.operators.gamma import from_light, to_light
 
@@ -61,7 +62,8 @@ class Identification:
     def verdict(self) -> str:
         """The damage in plain words, in the order in which it usually happens."""
         order = [kind for kind in ("blur", "lowres", "jpeg", "missing") if kind in self.damage]
-        return ", then ".join(_in_words(k, self.parameters[k]) for k in order) or "no damage"
+        nothing = "no damage but noise" if self.diagnosis.noise > VISIBLE_NOISE else "no damage"
+        return ", then ".join(_in_words(k, self.parameters[k]) for k in order) or nothing
 
     def __str__(self) -> str:
         sure = min(self.probability, 0.99)

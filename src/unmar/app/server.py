@@ -25,7 +25,6 @@ from unmar.priors import Prior, load_prior
 MOST_MEGABYTES, MOST_PIXELS = 200, 60_000_000
 _PREVIEW, _BRUSH_SIDE, _KEPT_SECONDS = (2048, 2048), (1024, 1024), 3600
 _HOSTS = ["127.0.0.1", "localhost"]
-_FIND = "Find it for me"
 
 
 def serve(port: int | None, prior: str, device: str, browser: bool) -> None:
@@ -73,10 +72,7 @@ def _page(gradio: Any, actions: "_Actions") -> Any:
             with gradio.Column(scale=1, min_width=300):
                 upload = gradio.File(label="Image", height=140, elem_id="upload")
                 damage = gradio.CheckboxGroup(
-                    [_FIND, *KINDS],
-                    value=[_FIND],
-                    label="Damage",
-                    info="Tick none for noise alone.",
+                    [*KINDS, "none"], label="Damage", info="Leave these blank to have it found."
                 )
                 scale = gradio.Radio([1, 2, 3, 4], value=1, label="Enlarge")
                 again = gradio.Button("Restore again", variant="primary")
@@ -109,7 +105,6 @@ def _page(gradio: Any, actions: "_Actions") -> Any:
             show_progress_on=verdict,
             **private,
         )
-        damage.select(actions.overrule, damage, damage, api_visibility="private")
     return page
 
 
@@ -119,10 +114,6 @@ class _Actions:
     folder: Path
     prior: Prior
     device: str
-
-    def overrule(self, ticked: list[str]) -> list[str]:
-        """The box that was ticked last decides between finding the damage and being told it."""
-        return [_FIND] if ticked[-1:] == [_FIND] else [kind for kind in ticked if kind != _FIND]
 
     def preview(self, path: str) -> tuple[Any, ...]:
         with self._explaining():
@@ -144,7 +135,7 @@ class _Actions:
             if scale**2 * sum(prod(p.pixels.shape[:2]) for p in picture.pages) > MOST_PIXELS:
                 raise InputError(f"past {MOST_PIXELS // 10**6} megapixels, use unmar restore")
             mask = _painted_mask(painted, picture.pixels.shape[:2])
-            request = Request(None if _FIND in damage else "+".join(damage) or "none", scale=scale)
+            request = Request("+".join(damage) or None, scale=scale)
             result = pipeline.restore(
                 picture,
                 damage=request.damage,

@@ -151,6 +151,7 @@ class Benchmark:
             "method": trial.method,
             "truth": trial.task.kinds or "none",
             "said": "+".join(result.damage) or "none",
+            "probability": result.probability,
             "told": "damage" in options,
             "psnr_in": _psnr(encoding.pixels(enlarged(y, clean)), truth),
             "psnr": _psnr(restored, truth),

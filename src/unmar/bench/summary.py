@@ -19,6 +19,7 @@ _COLUMNS = {
     "lpips": ("LPIPS", ".3f"),
     "fid": ("FID*", ".1f"),
     "accuracy": ("Named", ".0%"),
+    "probability": ("Stated", ".0%"),
     "calls": ("Network calls", ".0f"),
     "seconds": ("Seconds", ".1f"),
 }
@@ -70,6 +71,7 @@ def _means(trials: list[Row], perceptual: bool) -> Row:
     row = {"method": trials[0]["method"], "task": trials[0]["task"], "images": len(trials)}
     row |= {name: float(np.mean([trial[name] for trial in trials])) for name in names}
     if not trials[0]["told"]:
+        row["probability"] = float(np.mean([trial["probability"] for trial in trials]))
         row["accuracy"] = float(np.mean([trial["said"] == trial["truth"] for trial in trials]))
     if perceptual and len(trials) > 1:
         row["fid"] = frechet_distance(*np.array([t["features"] for t in trials]).swapaxes(0, 1))

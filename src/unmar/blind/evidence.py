@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from unmar.blind.kernel_network import Guess, gradients, roughness
+from unmar.blind.kernel_network import Guess
 from unmar.operators.fourier import transfer_function
+from unmar.solvers.edges import gradients, roughness
 
 # A kernel's estimated zeros are never quite in the right place, so they are partly filled in.
 _ZERO_FILL = 0.1

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from unmar.blind.kernel_fit import fit_kernel, neighbourhood, unit_sum
 from unmar.networks.unet import UNet, high_pass
 from unmar.operators.fourier import fast_shape, filtered, transfer_function
+from unmar.solvers.edges import gradients, roughness
 from unmar.solvers.proximal import complete
 
 _EMBEDDING = 32
@@ -141,16 +142,6 @@ def _wrapped(x: Tensor, grid: tuple[int, ...]) -> Tensor:
         ramp = torch.linspace(0, 1, size - x.shape[-1], device=x.device)
         x = torch.cat([x, torch.lerp(x[..., -1:], x[..., :1], ramp)], dim=-1).mT
     return x.contiguous()
-
-
-def gradients(x: Tensor) -> Tensor:
-    return torch.cat([x - x.roll(1, axis) for axis in (-2, -1)], dim=-3)
-
-
-def roughness(grid: tuple[int, ...], like: Tensor) -> Tensor:
-    """The squared gain of `gradients` at each frequency of a real FFT."""
-    rows, columns = torch.fft.fftfreq(grid[0]), torch.fft.rfftfreq(grid[1])
-    return 4 * ((torch.pi * rows[:, None]).sin() ** 2 + (torch.pi * columns).sin() ** 2).to(like)
 
 
 def _context(guess: Guess) -> Tensor:

@@ -12,7 +12,7 @@ from unmar.priors import Prior
 from unmar.tiling import Window
 
 # Estimated noise below this is invisible, and is as likely to be grain or fine texture.
-_VISIBLE_NOISE = 0.008
+VISIBLE_NOISE = 0.008
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Job:
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     def is_noisy(self, noise: float) -> bool:
-        return noise > (_VISIBLE_NOISE if self.told.noise is None else 0)
+        return noise > (VISIBLE_NOISE if self.told.noise is None else 0)
 
     @property
     def is_clean(self) -> bool:

@@ -1,4 +1,4 @@
-"""Sharp, plausible restorations, from a short stretch of stochastic reverse diffusion."""
+"""Sharp, plausible restorations, from a short stretch of reverse diffusion around the mean."""
 
 from itertools import pairwise
 
@@ -10,18 +10,18 @@ from unmar.methods.base import Job
 from unmar.methods.fast.mean import Mean
 from unmar.operators.noise import gaussian
 
-FIRST, LAST, STEPS, FRESH, PULL = 0.2, 0.008, 16, 0.5, 1.0
+_SIGMAS = [*np.geomspace(0.08, 0.005, 12).tolist(), 0.0]
+# Invented colour looks like stains, so most of it is dropped.
+_GREYNESS = 0.8
 
 
 def draw(job: Job, mean: Mean, number: int) -> Tensor:
-    """Noise the mean, then descend, pulling each clean estimate back to the data."""
-    observation, rng = mean.observation, np.random.default_rng([job.seed, number])
-    if observation is None:
+    """Noise the mean, then descend by DDIM, keeping only detail that the data leave open."""
+    if mean.observation is None:
         return mean.image
-    sigmas = np.geomspace(FIRST, LAST, STEPS).tolist()
-    x = gaussian(mean.image if mean.canvas is None else mean.canvas, sigmas[0], rng)
-    for sigma, lower in pairwise([*sigmas, 0]):
-        clean = observation.agreeing(job.prior.denoise(x, sigma), PULL * sigma)
-        fresh = FRESH * lower * (1 - (lower / sigma) ** 2) ** 0.5
-        x = gaussian(torch.lerp(clean, x, (lower**2 - fresh**2) ** 0.5 / sigma), fresh, rng)
+    centre = mean.image if mean.canvas is None else mean.canvas
+    x = gaussian(centre, _SIGMAS[0], np.random.default_rng([job.seed, number]))
+    for sigma, lower in pairwise(_SIGMAS):
+        detail = mean.observation.agreeing(job.prior.denoise(x, sigma), centre, sigma) - centre
+        x = torch.lerp(centre + detail.lerp(detail.mean(1, True), _GREYNESS), x, lower / sigma)
     return x if mean.measurement is None else mean.measurement.frame(x)

@@ -8,10 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unmar.operators import Chain, Convolution, Jpeg, Mask, Operator
+from unmar.operators import Chain, Convolution, Downsample, Jpeg, Mask, Operator
+from unmar.operators.fourier import transfer_function
 from unmar.operators.gamma import from_light, to_light
 from unmar.operators.jpeg import block_dct, block_idct
 from unmar.solvers import proximal
+from unmar.solvers.edges import half_quadratic
 
 # The denoiser's error is smaller than its sigma and not white, so the data count for more.
 _PRIOR_WEIGHT = 0.3
@@ -38,8 +40,8 @@ class Observation(Protocol):
     def data_step(self, x: Tensor, sigma: float) -> Tensor:
         """The image that best fits both the measurement and an estimate x whose error is sigma."""
 
-    def agreeing(self, x: Tensor, sigma: float) -> Tensor:
-        """Like `data_step`, but x keeps whatever detail the measurement allows."""
+    def agreeing(self, x: Tensor, mean: Tensor, sigma: float) -> Tensor:
+        """x, made to agree with the posterior mean in whatever the measurement can see."""
 
 
 @dataclass(frozen=True)
@@ -54,11 +56,30 @@ class Linear:
     origin = (0, 0)
 
     def start(self) -> Tensor:
-        return self.operator.guess(self.y)
+        if not self._is_circular:
+            return self.operator.guess(self.y)
+        assert isinstance(self.operator, Convolution)
+        transfer = transfer_function(self.operator.psf.to(self.y), self.operator.input_shape)
+        couplings = ((self.noise / np.geomspace(0.12, 0.03, 5)) ** 2).tolist()
+        return half_quadratic(
+            self.y,
+            self.y,
+            transfer,
+            couplings,
+            lambda power, c: power / (power + self.noise**2 / c),
+        )
 
     def sigmas(self) -> list[float]:
         first, last = max(0.12, 2 * self.noise), max(0.02, 1.2 * self.noise)
+        if self._is_circular:
+            return np.geomspace(max(0.085, 2 * self.noise), 1.2 * last, 4).tolist()
         return np.geomspace(first, last, 6 if "blur" in self.kinds else 4).tolist()
+
+    @property
+    def _is_circular(self) -> bool:
+        """Then a few FFTs give so good a start that two of the prior's steps can be saved."""
+        blur = self.operator
+        return isinstance(blur, Convolution) and blur.boundary == "periodic" and self.gamma == 1
 
     def data_step(self, x: Tensor, sigma: float) -> Tensor:
         weight = _PRIOR_WEIGHT * (self.noise / sigma) ** 2
@@ -84,8 +105,8 @@ class Linear:
         spoilt = (clipped > 0) | (reached if reached.float().mean() < 0.4 else False)
         return Chain(self.operator, Mask(~spoilt)) if spoilt.any() else self.operator
 
-    def agreeing(self, x: Tensor, sigma: float) -> Tensor:
-        return self.data_step(x, sigma)
+    def agreeing(self, x: Tensor, mean: Tensor, sigma: float) -> Tensor:
+        return proximal(self.operator, self.operator(mean), x, (self.noise / (3 * sigma)) ** 2)
 
 
 class Quantised:
@@ -124,8 +145,9 @@ class Quantised:
         changes[0] = changes[0] - 128
         return x + self._jpeg.image(changes, smooth=False)
 
-    def agreeing(self, x: Tensor, sigma: float) -> Tensor:
-        return self.data_step(x, 0)
+    def agreeing(self, x: Tensor, mean: Tensor, sigma: float) -> Tensor:
+        blocks = Downsample(4, x.shape[-2:])
+        return self.data_step(x - blocks.guess(blocks(x - mean)), 0)
 
     def _nearest_levels(self, y: Tensor) -> list[Tensor]:
         planes = self._jpeg.stored_planes(y)

@@ -1,0 +1,136 @@
+"""What real cameras do, and how far the default method says that it can be trusted."""
+
+import imagecodecs
+import numpy as np
+import pytest
+from helpers import blurred, compressed, hook, photo, psnr, recorded, resized
+from PIL import Image
+from scipy import ndimage
+from skimage import data
+
+import unmar
+
+CLEAN = photo(side=256)
+RNG = np.random.default_rng
+
+
+def in_light(scene, boost=0):
+    light = (scene / 255) ** 2.2
+    return recorded(
+        255 * blurred(light + boost * (light > 0.95), hook()).clip(0, 1) ** (1 / 2.2), 0.004
+    )
+
+
+def test_blur_in_linear_light_is_told_from_blur_of_stored_values():
+    camera = unmar.restore(y := in_light(CLEAN))
+    editor = unmar.identify(recorded(blurred(CLEAN, hook()), 0.004))
+    assert [found.parameters["blur"]["gamma"] for found in (camera, editor)] == [2.2, 1]
+    assert psnr(camera.image, CLEAN) > psnr(unmar.restore(y, psf=hook()).image, CLEAN) + 1
+
+
+def test_a_clipped_highlight_does_not_ring():
+    found, scene = unmar.restore(in_light(CLEAN)), photo("coffee", 256) // 2
+    scene[120:128, 120:128] = 255
+    y, around = in_light(scene, boost=20), np.zeros((256, 256), bool)
+    around[80:170, 80:170], around[105:145, 105:145] = True, False
+    robust, naive = (unmar.restore(y, **o).image for o in ({"operator": found}, {"psf": found.psf}))
+    assert psnr(robust[around], scene[around]) > psnr(naive[around], scene[around]) + 3
+    assert psnr(robust[around], scene[around]) > psnr(y[around], scene[around])
+
+
+def test_shaken_text_is_restored():
+    page = data.page()
+    y = recorded(blurred(page, hook()), 0.005)
+    assert psnr(unmar.restore(y).image, page) > psnr(y, page) + 4
+
+
+def grain(shape):
+    noise = ndimage.gaussian_filter(RNG(0).standard_normal(shape), (0.7, 0.7, 0))
+    return 12 * noise / noise.std()
+
+
+@pytest.mark.parametrize(
+    "noisy",
+    [lambda x: RNG(0).poisson(x / 5) * 5.0, lambda x: x + grain(x.shape)],
+    ids=["photons", "grain"],
+)
+def test_camera_noise_is_removed_better_than_as_white_noise(noisy):
+    clean = data.astronaut()[:300, 100:400]
+    y = recorded(noisy(clean))
+    as_white = unmar.restore(y, noise=np.std(y - clean.astype(float)) / 255).image
+    assert psnr(unmar.restore(y).image, clean) > psnr(as_white, clean) + 0.2
+
+
+@pytest.mark.parametrize(
+    ("small", "resample"),
+    [
+        (170, Image.BILINEAR),
+        (128, Image.LANCZOS),
+        (75, Image.LANCZOS),
+        (64, Image.NEAREST),
+        (45, Image.BICUBIC),
+    ],
+)
+def test_enlargements_by_any_factor_and_filter(small, resample):
+    y = resized(resized(CLEAN, small), 256, resample)
+    result = unmar.restore(y)
+    assert result.parameters["lowres"]["factor"] == pytest.approx(256 / small, rel=0.01)
+    assert psnr(result.image, CLEAN) > psnr(y, CLEAN) + 0.4
+
+
+def test_noise_that_was_enlarged_is_not_sharpened():
+    y = resized(recorded(resized(CLEAN, 85), 0.05), 256)
+    assert psnr(unmar.restore(y).image, CLEAN) > psnr(y, CLEAN) + 1
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda x: recorded(blurred(x, hook()), 0.01),
+        lambda x: compressed(x, quality=15),
+        lambda x: recorded(resized(x, 48), 0.01),
+        lambda x: x * (RNG(0).random((192, 192, 1)) > 0.5),
+        lambda x: recorded(x, 0.05),
+    ],
+    ids=["blur", "jpeg", "lowres", "missing", "noise"],
+)
+def test_intervals_cover_and_are_wide_where_the_error_is(damage):
+    covered = []
+    for name in "astronaut", "coffee", "chelsea":
+        y, truth = damage(photo(name)), photo(name) / 255
+        result = unmar.restore(y, scale=192 // len(y), uncertainty=True)
+        covered.append(np.mean((result.lower <= truth + 1e-6) & (truth <= result.upper + 1e-6)))
+        error, wide = np.abs(result.image / 255 - truth), result.std > np.median(result.std)
+        assert error[wide].mean() > 1.25 * error[~wide].mean()
+    assert 0.9 < np.mean(covered) < 0.99
+
+
+def test_asking_for_more_does_not_change_the_image():
+    for y in photo(side=96), compressed(photo(side=96), quality=15):
+        asked = unmar.restore(y, uncertainty=True, draws=1)
+        np.testing.assert_array_equal(asked.image, unmar.restore(y).image)
+
+
+def test_draws_differ_are_sharper_and_agree_with_the_data():
+    y = resized(CLEAN, 64)
+    result = unmar.restore(y, scale=4, draws=2)
+
+    def detail(x):
+        return ndimage.laplace(x.mean(2)).std()
+
+    assert 30 < psnr(*result.draws) < 45
+    for draw in result.draws:
+        assert detail(draw) > 1.05 * detail(result.image)
+        assert psnr(resized(draw, 64), y) > 40
+
+
+def test_the_residual_of_a_right_model_is_the_noise():
+    result = unmar.restore(recorded(blurred(CLEAN // 2 + 60, hook()), 0.02), psf=hook())
+    assert result.residual()[16:-16, 16:-16].std() == pytest.approx(0.02, rel=0.08)
+
+
+def test_a_result_shows_itself_in_a_notebook():
+    result = unmar.restore(photo(side=40), scale=2)
+    np.testing.assert_array_equal(
+        imagecodecs.png_decode(result._repr_png_())[:, -80:], result.image
+    )
