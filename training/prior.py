@@ -176,7 +176,7 @@ class Curriculum:
 
 
 def main() -> None:
-    parser = loop.arguments(__doc__, "prior", steps=18_000)
+    parser = loop.arguments(__doc__, "prior", steps=35_000)
     parser.add_argument("--batch", type=int, default=12)
     parser.add_argument("--widths", type=int, nargs="+", default=[48, 96, 128])
     parser.add_argument("--blocks", type=int, default=1)

@@ -123,6 +123,16 @@ class Result(Identification):
             "seconds": round(self.seconds, 3),
         }
 
+    def __str__(self) -> str:
+        return f"{super().__str__()} {self.caution}".strip()
+
+    @property
+    def caution(self) -> str:
+        """What a reader should know about how the method went, or nothing."""
+        if (strength := self.details.get("strength", 1)) < 0.97:
+            return f"The blur is uncertain, so only {strength:.0%} of it was undone."
+        return "" if self.details.get("converged", True) else "The method had not converged."
+
     def residual(self, longest: int | None = None) -> np.ndarray:
         """The input minus the result damaged again, in the units of `noise`, for the first page.
 

@@ -97,14 +97,13 @@ class Restorer:
             _write(where, content)
         if self.operator_file:
             result.save_operator(self.operator_file)
-        doubt = "" if result.details.get("converged", True) else " The method had not converged."
         entry = replace(
             entry,
             fingerprint=fingerprint,
             files=pending | {where.name: ledger.digest(where) for where in contents},
             written=written,
             record=result.record(),
-            words=f"{result}{doubt} Took {result.seconds:.1f} s.",
+            words=f"{result} Took {result.seconds:.1f} s.",
         )
         ledger.write(note, entry)
         return self._outcome(source, entry, verb)

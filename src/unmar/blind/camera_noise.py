@@ -68,10 +68,10 @@ def _grain(image: Tensor) -> CameraNoise | None:
     if image.shape[1] == 1 or min(image.shape[-2:]) < 6 * _BLOCK:
         return None
     tint = image - image.mean(1, keepdim=True)
-    fine, coarse, colour = (_curvature(x, gap) for x, gap in ((image, 1), (image, 2), (tint, 2)))
-    low, high = coarse.quantile(coarse.new_tensor([0.06, 0.3]))
-    calm = (low <= coarse) & (coarse <= high)
-    fine, coarse, colour = (float(power[calm].mean()) for power in (fine, coarse, colour))
+    powers = [_curvature(x, gap) for x, gap in ((image, 1), (image, 2), (tint, 2))]
+    low, high = powers[1].quantile(image.new_tensor([0.06, 0.3]))
+    calm = (low <= powers[1]) & (powers[1] <= high)
+    fine, coarse, colour = (float(power[calm].mean()) for power in powers)
     if not high < 1.8 * low or coarse < 1.15 * fine or colour < 0.08 * coarse:
         return None
     at_one, at_two = _unit_curvatures()

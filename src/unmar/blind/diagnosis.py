@@ -26,8 +26,9 @@ from unmar.operators.psf import spread
 from unmar.tiling import Window
 
 KINDS = ("blur", "jpeg", "lowres", "missing")
-# The tests' models are not exact, so evidence alone never gives odds beyond about 1000 to 1.
-_SUREST = 7.0
+# The tests' models are not exact. These are the log odds against and for each kind at which
+# their firmest verdicts proved right, on simulated damage.
+_SUREST = {"blur": (-5, 3), "jpeg": (-4, 6), "lowres": (-4, 4), "missing": (-4.5, 4)}
 # The classifier was trained on even odds. Most photographs are sharp, and a false alarm does harm.
 _BLUR_PRIOR = -1.5
 # How the kernel's gain in sparsity changes the classifier's log odds.
@@ -66,7 +67,7 @@ class Told:
         }
         if implied.get(kind) or kind in (self.kinds or ()):
             return inf
-        return float(np.clip(evidence, -_SUREST, _SUREST)) if self.kinds is None else -inf
+        return float(np.clip(evidence, *_SUREST[kind])) if self.kinds is None else -inf
 
 
 @dataclass(frozen=True)
@@ -236,7 +237,7 @@ def _find_blur(
     if min(image.shape[-2:]) < SMALLEST_SIDE:
         if told.weigh("blur") == inf:
             raise InputError(f"a blur kernel cannot be estimated under {SMALLEST_SIDE} px a side")
-        return -_SUREST, None
+        return told.weigh("blur", -inf), None
     reduction = min(
         ceil(max(image.shape[-2:]) / _VIEWING_SIDE), ceil(min(image.shape[-2:]) / REGION)
     )

@@ -3,7 +3,7 @@
 A small convolutional network cannot see that a pattern repeats. This can, so their errors differ.
 """
 
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 import torch
@@ -45,7 +45,7 @@ def _similar(grey: Tensor) -> Tensor:
     padded, distances = F.pad(grey[0, 0], [_REACH] * 4, value=1e3), []
     for top in range(side):
         squares = (padded[top : top + height].unfold(1, width, 1) - grey[0, 0, :, None]).square_()
-        down = sum(squares[rows + tap] for tap in range(_PATCH))
+        down = reduce(torch.add, (squares[rows + tap] for tap in range(_PATCH)))
         distances.append(F.avg_pool1d(down, _PATCH, 1)[..., columns])
     every = torch.cat(distances, 1).mT.flatten(0, 1)
     every[:, side**2 // 2] = -1

@@ -26,6 +26,6 @@ def _restore(job: Job, settled: Settled | None) -> Restored:
         mean.image,
         mean.settled.psf,
         intervals(job, mean) if job.uncertainty else {},
-        {},
+        {} if mean.settled.psf is None else {"strength": mean.settled.strength},
         [draw(job, mean, number) for number in track(range(job.draws), "drawing")],
     )

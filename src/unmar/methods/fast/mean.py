@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unmar.blind import Diagnosis
 from unmar.blind.camera_noise import CameraNoise
 from unmar.blind.kernel import refine_kernel
 from unmar.blind.noise import estimate_noise
@@ -29,12 +30,14 @@ _REFINE_BEFORE_STEPS = 1, 2, 3
 class Settled:
     """What was estimated on the way, and every tile of a large image must share.
 
-    `drift` is how much refitting changed the kernel, relative to its size.
+    `drift` is how much refitting changed the kernel, relative to its size, and `strength` is
+    the share of the deblurring that is applied.
     """
 
     noise: float
     psf: np.ndarray | None = None
     drift: float = 0.0
+    strength: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,16 @@ def _invert(
         drift = 0.0
         if seen.psf is not None and unrefined is not None:
             drift = float(np.linalg.norm(seen.psf - unrefined) / np.linalg.norm(unrefined))
-        settled = Settled(seen.noise, seen.psf, drift)
+        strength = _strength(diagnosis, drift) if refitting else 1.0
+        settled = Settled(seen.noise, seen.psf, drift, strength)
+    if settled.strength < 1:
+        untouched = job.prior.denoise(first, seen.noise) if job.is_noisy(seen.noise) else first
+        x = torch.lerp(untouched, x, settled.strength)
     clues = seen.frame(first), seen.frame(earlier), seen.frame(change)
     return Mean(seen.frame(x), settled, clues, observation, seen, x)
+
+
+def _strength(diagnosis: Diagnosis, drift: float) -> float:
+    """Less than 1 for a doubtful kernel, as fitted on simulations, or for doubtful blur."""
+    of_kernel = np.clip(1.28 - 0.25 * min(drift, 1) - 0.5 * min(diagnosis.doubt, 1), 0, 1)
+    return float(of_kernel * np.clip(0.2 + diagnosis.log_odds["blur"] / 1.5, 0, 1))
