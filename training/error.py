@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from training import damage, loop
 from training.photographs import Photographs, split
@@ -19,7 +20,8 @@ from unmar.networks import weights
 from unmar.operators import Convolution, Downsample, Jpeg, Mask, Resize, noise
 from unmar.priors import load_prior
 
-CROP, BATCH, TAIL = 48, 16, 0.025
+CROP, BATCH, TAIL = 56, 16, 0.025
+_WORST_COUNTED = 0.15
 SHARES = {
     "blur": 0.3,
     "blur+jpeg": 0.04,
@@ -84,6 +86,16 @@ def examples(paths: list[Path], count: int, seed: int, store: Path) -> list[Exam
     return [torch.load(store / f"{seed}-{index}.pt", weights_only=True) for index in range(count)]
 
 
+def with_grain(rng: np.random.Generator, context: Tensor, error: Tensor) -> Tensor:
+    """Blur, JPEG and shrinking erase a camera's grain, which most images for training lack."""
+    if not context[:3].any() or rng.random() > 0.3:
+        return error
+    return (
+        error
+        + damage.log_uniform(rng, 0.003, 0.015) * damage.grainy(rng, (1, *error.shape), 0.4)[0]
+    )
+
+
 def interval_score(below: Tensor, above: Tensor, error: Tensor) -> Tensor:
     """Gneiting and Raftery's proper score for a 95% interval."""
     return below + above + ((-below - error).relu() + (error - above).relu()) / TAIL
@@ -115,12 +127,15 @@ def calibrate(network: ErrorNetwork, cases: list[Example]) -> None:
                 for log, shift in zip(logs, contexts @ stretch, strict=True)
             ]
         )
-        stretch += (missed - 2 * TAIL) @ contexts / contexts.sum(0).clamp_min(1)
+        # A few failed restorations must not widen the intervals of all the others.
+        stretch += (
+            (missed.clamp_max(_WORST_COUNTED) - 2 * TAIL) @ contexts / contexts.sum(0).clamp_min(1)
+        )
     network.stretch += stretch.to(network.stretch)
 
 
 def main() -> None:
-    parser = loop.arguments(__doc__, "error", steps=2400)
+    parser = loop.arguments(__doc__, "error", steps=2000)
     parser.add_argument("--examples", type=int, default=480)
     options = parser.parse_args()
     train, held_out = split(options.photographs)
@@ -136,8 +151,15 @@ def main() -> None:
             0, error.shape[-1] - CROP
         )
         both = torch.cat([maps, error])[:, top : top + CROP, left : left + CROP].float()
-        both = both.rot90(int(rng.integers(4)), (1, 2))
-        return both[:-3], context, both[-3:]
+        both, order = both.rot90(int(rng.integers(4)), (1, 2)), rng.permutation(3).tolist()
+        both = both[[3 * g + c for g in range(4) for c in order] + [12] + [13 + c for c in order]]
+        # Exact numbers would tell the network which of its few images this is.
+        jitter = rng.normal(0, 0.15, len(context)) * (np.arange(len(context)) > 5)
+        return (
+            both[:-3],
+            context + torch.from_numpy(jitter).float() * (context != 0),
+            with_grain(rng, context, both[-3:]),
+        )
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
         columns = zip(*(crop(rng) for _ in range(BATCH)), strict=True)
@@ -145,14 +167,16 @@ def main() -> None:
         below, above, std = network(maps, context)
         # Scaled by the widths, so that smooth places and mild damage count as much as the rest.
         scale = (below + above).detach().mean((1, 2, 3), keepdim=True) + 0.01
-        surprise = std.log() + (error.square() + 1e-6) / (2 * std.square())
+        ratio = (error.abs() + 5e-4) / std
+        surprise = std.log() + F.huber_loss(ratio, 0 * ratio, reduction="none", delta=3)
         return (interval_score(below, above, error) / scale).mean() + 0.2 * surprise.mean()
 
     def score() -> str:
         return f"covers {(torch.cat(overshoots(network, unseen[:40])) < 0).float().mean():.3f}"
 
-    loop.fit(network, loss, score, options, rate=0.005)
-    calibrate(network, unseen)
+    loop.fit(network, loss, score, options, rate=0.004)
+    rng = np.random.default_rng(options.seed)
+    calibrate(network, [(m, c, with_grain(rng, c, e)) for m, c, e in unseen for _ in range(2)])
     weights.save(network, options.output)
 
 

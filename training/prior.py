@@ -5,6 +5,7 @@ are the `fast` method's own iterates on simulated damage, so it learns the error
 """
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -132,12 +133,16 @@ def linear(rng: np.random.Generator, truth: Tensor, kinds: frozenset[str]) -> Re
 class Curriculum:
     """Draws each batch, and keeps the pool of running restorations."""
 
-    def __init__(self, network: Denoiser, photographs: Photographs, batch: int, plain: int) -> None:
+    def __init__(
+        self, network: Denoiser, photographs: Photographs, batch: int, plain: int, jpeg: bool
+    ) -> None:
+        self.only_jpeg = jpeg
         self.network, self.photographs, self.batch, self.plain = network, photographs, batch, plain
         self.pool: dict[int, Restoration] = {}
 
     def loss(self, step: int, rng: np.random.Generator) -> Tensor:
         count = 0 if step < self.plain else 2 * self.batch // 3
+        count = self.batch if self.only_jpeg else count
         runs = [self._run(rng, int(slot)) for slot in rng.permutation(max(POOL, count))[:count]]
         examples = [run.next_example() for run in runs]
         examples += [noisy(rng, self._crop(rng)) for _ in range(self.batch - count)]
@@ -170,7 +175,9 @@ class Curriculum:
             name, truth = rng.choice(list(SHARES), p=list(SHARES.values())), self._crop(rng)
             kinds = frozenset(str(name).split("+"))
             self.pool[slot] = (
-                compressed(rng, truth) if name == "jpeg" else linear(rng, truth, kinds)
+                compressed(rng, truth)
+                if name == "jpeg" or self.only_jpeg
+                else linear(rng, truth, kinds)
             )
         return self.pool[slot]
 
@@ -180,12 +187,17 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=12)
     parser.add_argument("--widths", type=int, nargs="+", default=[48, 96, 128])
     parser.add_argument("--blocks", type=int, default=1)
+    parser.add_argument("--start", type=Path, help="fine-tune these weights, of the same widths")
+    parser.add_argument("--jpeg", action="store_true", help="train on JPEG damage alone")
     options = parser.parse_args()
     train, held_out = split(options.photographs)
     torch.manual_seed(options.seed)
     shape = {"widths": options.widths, "blocks": options.blocks, "descriptors": DESCRIPTORS}
     network = Denoiser(**shape).to(options.device)
-    curriculum = Curriculum(network, Photographs(train), options.batch, options.steps // 5)
+    if options.start:
+        network.load_state_dict(weights.load(Denoiser, options.start).state_dict())
+    plain = 0 if options.start else options.steps // 5
+    curriculum = Curriculum(network, Photographs(train), options.batch, plain, options.jpeg)
     clean = Photographs(held_out, [0.7]).batch(np.random.default_rng(0), 16, 128)
 
     def score() -> str:
@@ -197,7 +209,7 @@ def main() -> None:
         error = (denoised.cpu() - clean).square().mean()
         return f"held out at sigma 0.1: {-10 * error.log10():.2f} dB"
 
-    loop.fit(network, curriculum.loss, score, options)
+    loop.fit(network, curriculum.loss, score, options, rate=0.003 if options.start else 0.01)
     weights.save(network, options.output, **shape)
 
 

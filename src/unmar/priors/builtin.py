@@ -1,5 +1,6 @@
 """The prior that ships with the package, and others trained by the same recipe."""
 
+from functools import cached_property
 from math import log
 from pathlib import Path
 
@@ -22,13 +23,20 @@ class BuiltinPrior(Prior):
     def __init__(self, path: Path | str | None = None) -> None:
         self.name = "builtin" if path is None else str(path)
         self._network = weights.load(Denoiser, Path(path or weights.SHIPPED / "prior.safetensors"))
+        self._is_shipped = path is None
+
+    @cached_property
+    def _for_jpeg(self) -> Denoiser:
+        """So small a network does better when it has only one job."""
+        return weights.load(Denoiser, weights.SHIPPED / "jpeg.safetensors")
 
     def denoise(self, x: Tensor, sigma: float) -> Tensor:
         return self.refine(x, sigma, Hint(torch.zeros_like(x), frozenset(), sigma))
 
     def refine(self, x: Tensor, sigma: float, hint: Hint) -> Tensor:
         check_input(x, sigma)
-        network, grey = self._network.to(x.device), x.shape[1] == 1
+        network = self._for_jpeg if self._is_shipped and "jpeg" in hint.kinds else self._network
+        network, grey = network.to(x.device), x.shape[1] == 1
         sigmas = torch.tensor([sigma], device=x.device)
         context = torch.tensor([describe(hint, grey)], device=x.device)
 

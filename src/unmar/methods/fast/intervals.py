@@ -34,19 +34,35 @@ class ErrorNetwork(nn.Module):
         self.embed = nn.Sequential(
             nn.Linear(_CONTEXT, _EMBEDDING), nn.SiLU(), nn.Linear(_EMBEDDING, _EMBEDDING), nn.SiLU()
         )
-        self.unet = UNet(16, 9, (32, 40, 48), 1, _EMBEDDING)
+        # It is shallow so that it sees less than a training crop, and behaves alike on images.
+        self.unet = UNet(17, 9, (24, 24), 1, _EMBEDDING)
+        self.direct = nn.Linear(10, 3)
+        nn.init.zeros_(self.direct.weight)
         self.level = nn.Linear(_EMBEDDING, 3)
         self.register_buffer("stretch", torch.zeros(_CONTEXT))
 
     def forward(self, maps: Tensor, context: Tensor) -> Tensor:
         """(batch, 13, height, width) and (batch, 13) to (3, batch, 3, height, width)."""
         image, differences, known = maps.split([3, 9, 1], 1)
-        details = torch.asinh(torch.cat([differences, high_pass(image)], 1) / 0.01) / 2
+        details = torch.cat([differences, high_pass(image), _slope(image)], 1).unflatten(1, (5, 3))
+        # Errors follow the local strength of each kind of detail far more than its pattern.
+        power = details.square().mean(2)
+        wider = F.avg_pool2d(power, 5, 1, 2, count_include_pad=False)
+        strengths = (torch.cat([power, wider], 1) + 1e-5).log() / 4 + 2
+        signed = torch.asinh(details[:, 3] / 0.01) / 2
         embedding = self.embed(context)
-        logs = self.unet(torch.cat([4 * image - 2, details, known], 1), embedding)
+        logs = self.unet(torch.cat([2 * image - 1, signed, strengths, known], 1), embedding)
         level = self.level(embedding) + (context @ self.stretch)[:, None]
         logs = logs.unflatten(1, (3, 3)) + level[..., None, None, None]
+        logs = logs + self.direct(strengths.movedim(1, -1)).movedim(-1, 1)[:, :, None]
         return _USUAL_ERROR * logs.clamp_max(4).exp().transpose(0, 1)
+
+
+def _slope(x: Tensor) -> Tensor:
+    x = F.pad(x, (1, 1, 1, 1), mode="replicate")
+    return (
+        torch.hypot(x[..., 2:, 1:-1] - x[..., :-2, 1:-1], x[..., 1:-1, 2:] - x[..., 1:-1, :-2]) / 2
+    )
 
 
 def evidence(job: Job, mean: Mean) -> tuple[Tensor, Tensor]:
