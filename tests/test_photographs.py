@@ -4,11 +4,12 @@ import imagecodecs
 import numpy as np
 import pytest
 from helpers import blurred, compressed, hook, photo, psnr, recorded, resized
-from PIL import Image
+from PIL import Image, ImageDraw
 from scipy import ndimage
 from skimage import data
 
 import unmar
+from unmar.operators import psf
 
 CLEAN = photo(side=256)
 RNG = np.random.default_rng
@@ -38,9 +39,13 @@ def test_a_clipped_highlight_does_not_ring():
     assert psnr(robust[around], scene[around]) > psnr(y[around], scene[around])
 
 
-def test_shaken_text_is_restored():
-    page = data.page()
-    y = recorded(blurred(page, hook()), 0.005)
+@pytest.mark.parametrize("seed", [2, 3, 4, 5])
+def test_shaken_text_is_restored(seed):
+    canvas, words = Image.new("L", (300, 256), 225), "Pack my box with five dozen jugs of ink"
+    for row in range(8):
+        ImageDraw.Draw(canvas).text((8, 4 + 31 * row), words[2 * row :], 30, font_size=24)
+    page = np.asarray(canvas)
+    y = recorded(blurred(page, psf.shake(21, 0.6, seed)), 0.005)
     assert psnr(unmar.restore(y).image, page) > psnr(y, page) + 4
 
 

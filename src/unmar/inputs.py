@@ -129,7 +129,7 @@ def mask(source: Source | None, image: Tensor | None = None) -> np.ndarray | Non
 def noise(level: float | None, unit: float = 1) -> float | None:
     if level is not None and not 0 <= level < inf:
         raise InputError(f"the noise level must be zero or more, not {level}")
-    return None if level is None else level / unit
+    return None if level is None else float(level) / unit
 
 
 def whole_number(value: int, name: str, least: int) -> int:

@@ -19,7 +19,7 @@ from unmar.blind.jpeg import Compression, find_compression
 from unmar.blind.kernel import Estimate, estimate_kernel, in_best_light
 from unmar.blind.mask import find_missing
 from unmar.blind.noise import deblurring_noise, estimate_noise
-from unmar.blind.regions import REGION, SMALLEST_SIDE, busiest, flat_share
+from unmar.blind.regions import REGION, SMALLEST_SIDE, busiest, flat_share, has_outlines
 from unmar.errors import InputError
 from unmar.operators import Mask
 from unmar.operators.psf import spread
@@ -31,6 +31,8 @@ KINDS = ("blur", "jpeg", "lowres", "missing")
 _SUREST = {"blur": (-5, 3), "jpeg": (-4, 6), "lowres": (-4, 4), "missing": (-4.5, 4)}
 # The classifier was trained on even odds. Most photographs are sharp, and a false alarm does harm.
 _BLUR_PRIOR = -1.5
+# A soft sky looks blurred, and holds nothing to estimate a kernel from.
+_FEATURELESS = -20
 # How the kernel's gain in sparsity changes the classifier's log odds.
 _MOST_SUPPORT = 2.5
 _SUPPORT = [-0.3, -0.08, 0.05, 0.25], [-_MOST_SUPPORT, 0, 0, _MOST_SUPPORT]
@@ -246,7 +248,7 @@ def _find_blur(
     evidence = blur_log_odds(
         view[(..., *busiest(view, REGION))], noise / reduction, jpeg_error, missing_share
     )
-    evidence += _BLUR_PRIOR
+    evidence += _BLUR_PRIOR if has_outlines(view) else _FEATURELESS
     if told.weigh("blur", evidence + _MOST_SUPPORT) <= 0:
         return told.weigh("blur", evidence), None
     region = image[(..., *busiest(image, REGION))]

@@ -59,7 +59,9 @@ def find_enlargement(image: Tensor, noise: float, blocky: bool) -> tuple[Enlarge
     if min(image.shape[-2:]) < SMALLEST_SIDE:
         return None, _NOTHING
     grey, window = image[0].mean(0).cpu().numpy(), busiest(image, _REGION)
-    axes = _Axis(grey.T, window[::-1]), _Axis(grey, window)
+    part = image[0][(..., *window)].cpu().numpy()
+    clipped = ((part == 0) | (part == 1)).any(0)
+    axes = _Axis(grey.T, window[::-1], clipped.T), _Axis(grey, window, clipped)
     found = []
     for factor in _suggested_factors(axes):
         fits = [axis.fits(factor) for axis in axes]
@@ -73,23 +75,29 @@ def find_enlargement(image: Tensor, noise: float, blocky: bool) -> tuple[Enlarge
         contrast = min(shifted[0] / rows, shifted[1] / columns) / (3 if blocky else 1.4)
         closeness = (2 * noise + 0.003) ** 2 / max(rows, columns)
         odds = 15 * log(contrast) if closeness > 1 else _NOTHING
-        found.append((Enlargement(grid, name), odds, (rows + columns) / factor**0.5))
-    # A finer grid that contains the true one fits too, so a coarser one is preferred.
-    best, log_odds, _ = min(found, key=lambda fit: (-min(fit[1], 0), fit[2]))
-    return best, log_odds
+        found.append((Enlargement(grid, name), odds, rows + columns))
+    # A finer grid that contains the true one fits too, so a coarser one is preferred. That holds
+    # even if its phase is unclear, as it is after a filter with a sharp cut-off.
+    best, log_odds, left = min(
+        found, key=lambda fit: (-min(fit[1], 0), fit[2] / fit[0].factor ** 0.5)
+    )
+    rivals = [fit[0] for fit in found if fit[2] < 2 * left and fit[0].factor > 1.5 * best.factor]
+    return max([best, *rivals], key=lambda fit: fit.factor), log_odds
 
 
 class _Axis:
     """The evidence along the rows of a grey image."""
 
-    def __init__(self, grey: np.ndarray, window: tuple[slice, ...]) -> None:
+    def __init__(self, grey: np.ndarray, window: tuple[slice, ...], clipped: np.ndarray) -> None:
         lines = grey[:: len(grey) // 512 + 1].astype(np.float64)
         curvature = np.sqrt(np.abs(np.diff(lines, 4, axis=1))).mean(0)
         wobble = curvature / (ndimage.uniform_filter1d(curvature, 21) + 1e-6) - 1
         self.size = 32 * grey.shape[1]
         self.spectrum = np.fft.rfft(np.pad(wobble, 2), self.size)
         self.strength = np.abs(self.spectrum) / (np.median(np.abs(self.spectrum)) + 1e-9)
-        self._lines, self._first = grey[window].astype(np.float64), window[1].start
+        # Overshoot that was clipped no longer lies in the subspace, so such lines are avoided.
+        usable = clipped.sum(1) <= np.quantile(clipped.sum(1), 0.25)
+        self._lines, self._first = grey[window][usable].astype(np.float64), window[1].start
 
     def fits(self, factor: float) -> dict[str, tuple[float, tuple[float, float]]]:
         """For each filter, the least residual of any grid near the factor, and that grid."""

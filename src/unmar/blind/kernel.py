@@ -26,7 +26,7 @@ _STARTS = [(0.65, angle) for angle in (0, 45, 90, 135)] + [(0.4, angle) for angl
 # By levels left to go: how many kernels survive, the sizes that each is tried at, and the rounds.
 _PLAN = {3: (3, (1, 0.75, 1.3, -1), 4), 2: (2, (1, 0.85, 1.2), 3), 1: (2, (1,), 3), 0: (1, (1,), 3)}
 _COARSE_ROUNDS = 5
-_GAMMA = 2.2
+_GAMMA, _SURE_ENOUGH = 2.2, 0.2
 # Above this noise, the choice of gamma changes little and cannot be made reliably.
 _MOST_NOISE_FOR_GAMMA = 0.016
 
@@ -120,7 +120,12 @@ def estimate_kernel(image: Tensor, noise: float) -> Estimate:
             guess = network(guess)
     guess = _best(guess, 1)
     assert guess.harm is not None
-    rivals, doubt = _with_rivals(polish(guess)), float(guess.harm[0, 1])
+    guess, doubt = polish(guess), float(guess.harm[0, 1])
+    if doubt > _SURE_ENOUGH and _may_be_print(image):
+        rival = _from_edges_alone(pyramid)
+        if implausibility(rival).sum() < implausibility(guess).sum() - 0.1:
+            guess, doubt = rival, _SURE_ENOUGH
+    rivals = _with_rivals(guess)
     scores = implausibility(rivals)
     best = int(scores.sum(0)[1:].argmin()) + 1
     kernel = centred(rivals.kernel[best, None], radius)[0, 0].cpu().numpy()
@@ -146,6 +151,23 @@ def in_best_light(image: Tensor, noise: float, plain: Estimate) -> Estimate:
     rival = estimate_kernel(light, noise)
     lead = rival.sparsity_gain - plain.sparsity_gain + 0.3 * (plain.doubt - rival.doubt)
     return replace(rival, gamma=_GAMMA) if lead > 0.035 else plain
+
+
+def _may_be_print(image: Tensor) -> bool:
+    """Mostly bright, and of one hue."""
+    tint = image - image.mean(1, keepdim=True)
+    return bool(image.quantile(0.3) > 0.4 and tint.std((2, 3)).max() < 0.03)
+
+
+def _from_edges_alone(pyramid: Pyramid) -> Guess:
+    """Print is flat between sharp edges, so L0 can succeed on it where the network is lost."""
+    guess, cost = None, 0.02
+    for scale in pyramid.scales:
+        guess = pyramid.enter(scale, guess)
+        for _ in range(8):
+            guess, cost = polish(guess, cost, reach=3, faintest=0.05), max(cost / 1.1, 0.002)
+    assert guess is not None
+    return guess
 
 
 def _with_rivals(guess: Guess) -> Guess:

@@ -14,7 +14,7 @@ from unmar.tiling import Tiling, Window
 
 _TOLERANCES = (0.001, 0.01, 0.02, 0.035, 0.05, 0.08, 0.12)
 _FAR = 0.2
-_WIDEST_SCRATCH = 13
+_WIDEST_SCRATCH, _SHORTEST_SCRATCH = 13, 36
 _NOTHING = -10.0
 _TILING, _WINDOWS_EXAMINED = Tiling(800, 96), 3
 
@@ -178,5 +178,9 @@ def _scratched(distance: np.ndarray, tolerance: float) -> tuple[np.ndarray, floa
     evidence = (
         (0.36 * length - ramps) * np.where(hairline, 0.4, 1) * (abrupt & (rim < 1.1 * beyond))
     )
+    # Lettering has hard edges too, but each letter is short.
+    boxes = ndimage.find_objects(thin_labels)
+    reach = [max(side.stop - side.start for side in box) for box in boxes]
+    evidence[1 : thin_count + 1] *= np.greater_equal(reach, _SHORTEST_SCRATCH)
     # Once one patch is surely damage, short pieces of the same colour are too.
     return abrupt[labels], max((evidence.max() - 32) / 3, _NOTHING)

@@ -12,20 +12,21 @@ from unmar.blind.kernel_network import Guess, deconvolve
 from unmar.operators.fourier import filtered
 from unmar.solvers.edges import gradients, half_quadratic
 
-_FAINTEST_TAP = 0.02
 
+def polish(guess: Guess, cost: float = 0.0003, reach: int = 1, faintest: float = 0.02) -> Guess:
+    """Predict edges by deconvolving with a cost on their number (L0), and refit the kernel.
 
-def polish(guess: Guess) -> Guess:
-    """Predict edges by deconvolving with a cost on their number (L0), and refit the kernel."""
+    It may grow by `reach` taps, and loses those below `faintest` times its peak.
+    """
     canvas = deconvolve(guess)
-    cost = 0.0003 + 3 * float(guess.noise.mean()) ** 2
+    cost += 3 * float(guess.noise.mean()) ** 2
     couplings = [2 * cost * 2.5**n for n in range(ceil(log(50 / cost, 2.5)))]
     scene = half_quadratic(
         canvas.blurred, canvas.scene, canvas.transfer, couplings, lambda power, c: power > cost / c
     )
     edges, grid = gradients(scene), tuple(canvas.seen.shape)
     misfit = canvas.seen * (gradients(canvas.blurred) - filtered(edges, canvas.transfer, grid))
-    kernel, _ = fit_kernel(guess.kernel, neighbourhood(guess.kernel, 1), edges, misfit)
-    kernel = kernel * (kernel >= _FAINTEST_TAP * kernel.amax((2, 3), keepdim=True))
+    kernel, _ = fit_kernel(guess.kernel, neighbourhood(guess.kernel, reach), edges, misfit)
+    kernel = kernel * (kernel >= faintest * kernel.amax((2, 3), keepdim=True))
     height, width = guess.blurred.shape[-2:]
     return replace(guess, kernel=unit_sum(kernel), sharp=scene[..., :height, :width])

@@ -21,6 +21,13 @@ def flat_share(image: Tensor) -> float:
     return float((F.max_pool2d(image, 4) == -F.max_pool2d(-image, 4)).all(1).float().mean())
 
 
+def has_outlines(image: Tensor) -> bool:
+    """Whether, at an eighth of its size, the image has any more detail than a smooth glow."""
+    small = F.avg_pool2d(image.mean(1, keepdim=True), min(8, min(image.shape[-2:]) // 6))
+    detail = small[..., 1:-1, 1:-1] - F.avg_pool2d(small, 3, 1)
+    return bool(detail.abs().max() > 0.07 * small.std())
+
+
 def busiest(image: Tensor, size: int) -> tuple[slice, slice]:
     """The rows and columns of the window, at most `size` a side, with the strongest edges.
 

@@ -73,7 +73,7 @@ def write(file: BinaryIO, picture: Picture, software: str) -> None:
 def _pictures(path: Path, page: tifffile.TiffPage, series: Any) -> list[Picture]:
     ours = [PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB]
     bits = int(np.max(page.bitspersample))
-    ours += [PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.SEPARATED] * (bits > 8)
+    ours += [PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.SEPARATED] * (bits > 8 or bool(page.extrasamples))
     if page.photometric not in ours or (bits < 8 and page.photometric != PHOTOMETRIC.RGB):
         if bits > 8:
             raise InputError("a TIFF of more than 8 bits must be grey, RGB or CMYK")

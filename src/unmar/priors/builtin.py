@@ -37,8 +37,8 @@ class BuiltinPrior(Prior):
         check_input(x, sigma)
         network = self._for_jpeg if self._is_shipped and "jpeg" in hint.kinds else self._network
         network, grey = network.to(x.device), x.shape[1] == 1
-        sigmas = torch.tensor([sigma], device=x.device)
-        context = torch.tensor([describe(hint, grey)], device=x.device)
+        sigmas = torch.tensor([float(sigma)], device=x.device)
+        context = torch.tensor([describe(hint, grey)], dtype=torch.float32, device=x.device)
 
         def apply(pair: Tensor) -> Tensor:
             image, correction = (part.float().expand(-1, 3, -1, -1) for part in pair.chunk(2, 1))

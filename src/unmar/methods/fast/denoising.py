@@ -8,9 +8,6 @@ from unmar.methods.fast.steps import Stepper
 from unmar.priors import Hint
 from unmar.solvers.collaborative import collaborative_wiener
 
-# How much of the removed noise goes back in for a second look.
-_PUT_BACK = 0.25
-
 
 def denoise(
     y: Tensor, noise: CameraNoise, stepper: Stepper, thorough: bool
@@ -21,7 +18,7 @@ def denoise(
     def once(x: Tensor, level: float, grain: float | None) -> Tensor:
         return stepper.refine(x, level, Hint(torch.zeros_like(x), frozenset(), level, grain=grain))
 
-    looks = [once(even, sigma, noise.grain) for _ in range(4 if thorough else 2)]
+    looks = [once(even, sigma, noise.grain) for _ in range(4 if thorough else 1 + stepper.turns)]
     x = torch.stack(looks).mean(0)
     if thorough and not noise.grain:
         # Clipping took away the noise's far side, which would bias a linear filter.

@@ -18,6 +18,7 @@ from unmar.methods.fast.steps import Stepper
 from unmar.methods.measurement import Measurement, measure
 from unmar.operators import Identity, Mask
 from unmar.operators.gamma import to_light
+from unmar.priors import BuiltinPrior
 from unmar.progress import track
 
 # How much of a JPEG's typical error is left in a smooth image once its blocks are removed.
@@ -71,14 +72,16 @@ def solve(job: Job, settled: Settled | None) -> Mean:
             noise = min(noise, estimate_noise(y, known))
     if kinds:
         mean = _invert(job, measure(job, y, noise, jpeg_error), kinds, stepper, settled)
-        if kinds == {"missing"} and known is not None and not job.is_noisy(mean.settled.noise):
+        if kinds == {"missing"} and known is not None and not job.is_noisy(noise):
             return replace(mean, image=torch.where(known, y, mean.image))
         return mean
     noise = settled.noise if settled else noise
     if not job.is_noisy(noise):
         return replace(mean, settled=Settled(noise))
     camera: CameraNoise = replace(diagnosis.camera, std=noise)
-    x, earlier = denoise(y, camera, stepper, thorough=settled is None)
+    x, earlier = denoise(
+        y, camera, stepper, thorough=settled is None and isinstance(job.prior, BuiltinPrior)
+    )
     observation = Linear(Identity(y.shape[-2:]), y, noise, kinds)
     return Mean(x, Settled(noise), (job.image, earlier, y - x), observation)
 

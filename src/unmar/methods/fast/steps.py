@@ -19,7 +19,7 @@ _ORIENTATIONS = 0, 7, 1, 6, 2, 5, 3, 4
 
 class Stepper:
     def __init__(self, prior: Prior, seed: int) -> None:
-        self._prior = prior
+        self._prior, self.turns = prior, prior.turns_freely
         self._orientations: Iterator[int] = islice(cycle(_ORIENTATIONS), seed % 8, None)
 
     def step(
@@ -34,7 +34,7 @@ class Stepper:
         self, x: Tensor, sigma: float, hint: Hint, origin: tuple[int, ...] = (0, 0)
     ) -> Tensor:
         """The prior on a copy that is padded to whole JPEG blocks, and turned."""
-        if not self._prior.turns_freely:
+        if not self.turns:
             return self._prior.refine(x, sigma, hint)
         margins = [
             (first, -(first + n) % 16) for first, n in zip(origin, x.shape[-2:], strict=True)
