@@ -73,7 +73,6 @@ def main() -> None:
                 photo.resize((256, 256)).save(f"{name}/{number}.jpg", quality=20)
             report("200 images", "restore", name)
             report("200 images, already done", "restore", name)
-            report("200 images, 2 workers", "restore", name, "--workers", 2, "--overwrite")
 
 
 if __name__ == "__main__":

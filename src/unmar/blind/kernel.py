@@ -13,7 +13,7 @@ from unmar.blind.evidence import implausibility
 from unmar.blind.kernel_fit import centroid, resampled, unit_sum
 from unmar.blind.kernel_network import Guess, KernelNetwork
 from unmar.blind.polish import polish
-from unmar.blind.regions import REGION, busiest
+from unmar.blind.regions import REGION, busiest, may_be_print
 from unmar.networks import weights
 from unmar.operators import psf
 from unmar.operators.gamma import to_light
@@ -121,13 +121,14 @@ def estimate_kernel(image: Tensor, noise: float) -> Estimate:
     guess = _best(guess, 1)
     assert guess.harm is not None
     guess, doubt = polish(guess), float(guess.harm[0, 1])
-    if doubt > _SURE_ENOUGH and _may_be_print(image):
+    if doubt > _SURE_ENOUGH and may_be_print(image):
         rival = _from_edges_alone(pyramid)
-        if implausibility(rival).sum() < implausibility(guess).sum() - 0.1:
+        if implausibility(rival).sum() < implausibility(guess).sum() + 0.3 * (doubt - 0.5):
             guess, doubt = rival, _SURE_ENOUGH
     rivals = _with_rivals(guess)
     scores = implausibility(rivals)
     best = int(scores.sum(0)[1:].argmin()) + 1
+    doubt = doubt if best == 1 else min(doubt, _SURE_ENOUGH / 2)
     kernel = centred(rivals.kernel[best, None], radius)[0, 0].cpu().numpy()
     spectral, sparsity = (scores[:, 0] - scores[:, best]).tolist()
     return Estimate(psf.normalised(psf.trimmed(kernel)), spectral, sparsity, doubt)
@@ -151,12 +152,6 @@ def in_best_light(image: Tensor, noise: float, plain: Estimate) -> Estimate:
     rival = estimate_kernel(light, noise)
     lead = rival.sparsity_gain - plain.sparsity_gain + 0.3 * (plain.doubt - rival.doubt)
     return replace(rival, gamma=_GAMMA) if lead > 0.035 else plain
-
-
-def _may_be_print(image: Tensor) -> bool:
-    """Mostly bright, and of one hue."""
-    tint = image - image.mean(1, keepdim=True)
-    return bool(image.quantile(0.3) > 0.4 and tint.std((2, 3)).max() < 0.03)
 
 
 def _from_edges_alone(pyramid: Pyramid) -> Guess:

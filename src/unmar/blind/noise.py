@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from unmar.blind.regions import flat_share
+from unmar.blind.regions import flat_share, may_be_print
 
 # No data is trusted more than this: about the rounding of 8 bits, and the operators' own error.
 LEAST_NOISE = 0.002
@@ -31,7 +31,9 @@ def estimate_noise(image: Tensor, known: Tensor | None = None) -> float:
 
 def deblurring_noise(image: Tensor, noise: float) -> float:
     """The noise level to deblur with, given the white noise's."""
-    return max(noise, coarse_noise(image), LEAST_NOISE)
+    # Print has no calm patches, so its lines would be taken for coarse noise.
+    coarse = min(coarse_noise(image), 0.006 if may_be_print(image) else 1)
+    return max(noise, coarse, LEAST_NOISE)
 
 
 def coarse_noise(image: Tensor) -> float:

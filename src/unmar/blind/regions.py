@@ -28,6 +28,13 @@ def has_outlines(image: Tensor) -> bool:
     return bool(detail.abs().max() > 0.07 * small.std())
 
 
+def may_be_print(image: Tensor) -> bool:
+    """Mostly bright, and of one hue."""
+    sample = image[..., :: 2 * _stride(image), :: 2 * _stride(image)]
+    tint = sample - sample.mean(1, keepdim=True)
+    return bool(sample.quantile(0.3) > 0.4 and tint.std((2, 3), correction=0).max() < 0.03)
+
+
 def busiest(image: Tensor, size: int) -> tuple[slice, slice]:
     """The rows and columns of the window, at most `size` a side, with the strongest edges.
 
