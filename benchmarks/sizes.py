@@ -1,6 +1,7 @@
 """Wall time and peak memory of the whole command: python benchmarks/sizes.py FOLDER [MEGAPIXELS...]
 
-Each input is a mosaic of the folder's photographs. A size of 0 is a folder of 200 small JPEGs.
+Each input is a mosaic of the folder's photographs. It is shaken or, if its size ends in j as in 50j,
+compressed. A size of 0 is a folder of 200 small JPEGs.
 """
 
 import json
@@ -44,13 +45,13 @@ def report(label: str, *words: object) -> None:
     )
 
 
-def shaken_mosaic(photos: list[Image.Image], megapixels: float) -> Image.Image:
+def mosaic(photos: list[Image.Image], megapixels: float, shaken: bool) -> Image.Image:
     cells, rng = cycle(photos), np.random.default_rng(0)
     rows = round((megapixels * 1e6 / 1.25) ** 0.5 / CELL)
     columns = round(megapixels * 1e6 / CELL**2 / rows)
     clean = np.vstack([np.hstack([next(cells) for _ in range(columns)]) for _ in range(rows)])
     shake = Convolution(psf.shake(31, 0.5, 1), clean.shape[:2])
-    for plane in np.moveaxis(clean, 2, 0):
+    for plane in np.moveaxis(clean, 2, 0) if shaken else ():
         plane[:] = (
             (shake(plane.astype("f4")) + 2.5 * rng.standard_normal(plane.shape, "f4"))
             .round()
@@ -62,10 +63,12 @@ def shaken_mosaic(photos: list[Image.Image], megapixels: float) -> Image.Image:
 def main() -> None:
     paths = sorted(Path(sys.argv[1]).iterdir())
     photos = [ImageOps.fit(Image.open(path).convert("RGB"), (CELL, CELL)) for path in paths]
-    for size in map(float, sys.argv[2:] or (1, 12, 50, 0)):
+    for word in sys.argv[2:] or ("1", "12", "50j", "0"):
+        size, shaken = float(word.removesuffix("j")), not word.endswith("j")
         with tempfile.TemporaryDirectory() as name:
             if size:
-                shaken_mosaic(photos, size).save(f"{name}/a.png", compress_level=1)
+                path = f"{name}/a.png" if shaken else f"{name}/a.jpg"
+                mosaic(photos, size, shaken).save(path, compress_level=1, quality=20)
                 for command in "identify", "restore":
                     report(f"{command}, {size:g} MP", command, name)
                 continue

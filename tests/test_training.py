@@ -11,7 +11,8 @@ from training import blur, error, kernel, prior
 from training.muon import orthogonalise
 from unmar import InputError
 from unmar.networks import weights
-from unmar.priors import BuiltinPrior
+from unmar.priors import BuiltinPrior, load_prior
+from unmar.priors.network import Denoiser
 
 
 @pytest.mark.parametrize(
@@ -61,3 +62,13 @@ def test_other_weights_are_refused(tmp_path):
     save_file({}, tmp_path / "new", {"unmar": json.dumps({"network": "Denoiser", "version": 99})})
     with pytest.raises(InputError, match="newer"):
         BuiltinPrior(tmp_path / "new")
+
+
+def test_a_prior_from_before_the_camera_descriptors_still_opens(tmp_path):
+    network = Denoiser([8, 16], 1, descriptors=8)
+    network.unet.tail.weight.data.normal_(0, 0.1, generator=torch.Generator().manual_seed(0))
+    weights.save(network, tmp_path / "old.safetensors", widths=[8, 16], blocks=1)
+    x = torch.rand(1, 3, 16, 16, generator=torch.Generator().manual_seed(1))
+    expected = network(x, torch.tensor([0.1]), 0 * x, torch.zeros(1, 8))
+    found = load_prior(tmp_path / "old.safetensors").denoise(x, 0.1)
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)

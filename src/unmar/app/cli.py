@@ -22,6 +22,10 @@ app = typer.Typer(
 Inputs = Annotated[
     list[Path], Argument(metavar="INPUT...", help="Image files or folders.", readable=False)
 ]
+Output = Annotated[
+    str | None,
+    Option("-o", "--output", metavar="FILE_OR_FOLDER", help="By default, beside the input."),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object for each input.")]
 Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same output.")]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda", help="Where to compute.")]
@@ -64,15 +68,7 @@ def main(
 @app.command()
 def restore(
     inputs: Inputs,
-    output: Annotated[
-        str | None,
-        Option(
-            "-o",
-            "--output",
-            metavar="FILE_OR_FOLDER",
-            help="By default, NAME.restored.png beside each input.",
-        ),
-    ] = None,
+    output: Output = None,
     damage: Annotated[
         str | None,
         Option(
@@ -246,15 +242,7 @@ def bench(
 @app.command()
 def degrade(
     source: Annotated[Path, Argument(metavar="INPUT", help="A clean image.", readable=False)],
-    output: Annotated[
-        str | None,
-        Option(
-            "-o",
-            "--output",
-            metavar="FILE_OR_FOLDER",
-            help="By default, NAME.degraded.png beside the input.",
-        ),
-    ] = None,
+    output: Output = None,
     blur: Annotated[
         str | None,
         Option(

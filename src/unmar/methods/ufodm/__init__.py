@@ -5,7 +5,8 @@ from skimage.metrics import structural_similarity
 from torch import Tensor
 
 from unmar.methods.base import Job, Restored
-from unmar.methods.ufodm.candidates import PAPER_OPERATORS, Family, hypotheses
+from unmar.methods.ufodm.candidates import PAPER_OPERATORS, hypotheses
+from unmar.methods.ufodm.hypothesis import Family
 from unmar.methods.ufodm.sampler import Run, sample
 from unmar.methods.ufodm.settings import Settings
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from unmar.errors import InputError
 from unmar.methods.base import Snapshot
-from unmar.methods.ufodm.candidates import Hypothesis
+from unmar.methods.ufodm.hypothesis import Hypothesis
 from unmar.methods.ufodm.settings import Settings
 from unmar.operators.noise import gaussian
 from unmar.priors import Prior
