@@ -1,6 +1,6 @@
 """Wall time and peak memory of the whole command: python benchmarks/sizes.py FOLDER [MEGAPIXELS...]
 
-Each input is a mosaic of the folder's photographs. It is shaken or, if its size ends in j as in 50j,
+Each input is a mosaic of the folder's photographs. It is shaken or, for a size such as 50j,
 compressed. A size of 0 is a folder of 200 small JPEGs.
 """
 

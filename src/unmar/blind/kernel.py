@@ -120,7 +120,7 @@ def estimate_kernel(image: Tensor, noise: float) -> Estimate:
             guess = network(guess)
     guess = _best(guess, 1)
     assert guess.harm is not None
-    guess, doubt = polish(guess), float(guess.harm[0, 1])
+    doubt, guess = float(guess.harm[0, 1]), polish(guess)
     if doubt > _SURE_ENOUGH and may_be_print(image):
         rival = _from_edges_alone(pyramid)
         if implausibility(rival).sum() < implausibility(guess).sum() + 0.3 * (doubt - 0.5):
