@@ -139,3 +139,10 @@ def test_a_result_shows_itself_in_a_notebook():
     np.testing.assert_array_equal(
         imagecodecs.png_decode(result._repr_png_())[:, -80:], result.image
     )
+
+
+def test_heavy_noise_is_removed_along_with_a_hole():
+    clean, hole = photo(side=96), np.zeros((96, 96), bool)
+    hole[40:46, 40:46] = True
+    y = recorded(clean, 0.08)
+    assert psnr(unmar.restore(y, mask=hole).image[~hole], clean[~hole]) > psnr(y, clean) + 4

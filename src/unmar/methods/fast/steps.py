@@ -15,6 +15,8 @@ from unmar.priors import Hint, Prior
 
 # Bits for flipping rows, flipping columns and transposing. Neighbours differ as much as can be.
 _ORIENTATIONS = 0, 7, 1, 6, 2, 5, 3, 4
+# The prior learned its hints with less noise than this, and would leave more in place.
+_MOST_HINTED_NOISE = 0.055
 
 
 class Stepper:
@@ -28,7 +30,9 @@ class Stepper:
         """The next estimate, and what the data step changed on the way to it."""
         z = observation.data_step(x, sigma)
         hint = Hint(z - x, observation.kinds, observation.noise, estimated)
-        return self.refine(z, sigma, hint, observation.origin), hint.correction
+        if observation.noise > _MOST_HINTED_NOISE and "jpeg" not in observation.kinds:
+            hint = Hint(0 * z, frozenset(), sigma)
+        return self.refine(z, sigma, hint, observation.origin), z - x
 
     def refine(
         self, x: Tensor, sigma: float, hint: Hint, origin: tuple[int, ...] = (0, 0)
