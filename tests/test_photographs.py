@@ -146,3 +146,9 @@ def test_heavy_noise_is_removed_along_with_a_hole():
     hole[40:46, 40:46] = True
     y = recorded(clean, 0.08)
     assert psnr(unmar.restore(y, mask=hole).image[~hole], clean[~hole]) > psnr(y, clean) + 4
+
+
+def test_long_shake_is_found_in_an_image_larger_than_one_region():
+    clean, kernel = photo("coffee", 760)[..., 1], psf.shake(61, 0.6, 2)
+    y = recorded(blurred(clean, kernel), 0.005)
+    assert psnr(unmar.restore(y).image, clean) > psnr(y, clean) + 3

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 import torch
-from helpers import matrix
+from helpers import convolve, hook, matrix
 
 from unmar.operators import Chain, Convolution, Downsample, Mask, Resize
 from unmar.solvers import conjugate_gradients, least_squares, proximal
+from unmar.solvers.edges import sharpened
 
 RNG = np.random.default_rng(0)
 KERNEL, MASK = RNG.dirichlet(np.ones(20)).reshape(5, 4), Mask(RNG.random((9, 10)) > 0.3)
@@ -43,3 +44,12 @@ def test_data_step_matches_dense_algebra(name):
 def test_least_squares_undoes_an_enlargement():
     enlarge, x = Resize((7, 8), (20, 21)), torch.tensor(RNG.random((7, 8)))
     np.testing.assert_allclose(least_squares(enlarge, enlarge(x)), x, atol=1e-4)
+
+
+@pytest.mark.parametrize("boundary", ["periodic", "unknown"])
+def test_the_quick_start_recovers_flat_patches_in_place(boundary):
+    scene = np.kron(np.random.default_rng(0).random((7, 8)), np.ones((13, 13)))
+    y = torch.tensor(convolve(scene, hook(), boundary))
+    blur = Convolution(hook(), y.shape, boundary)
+    truth, found = blur.frame(torch.tensor(scene)), sharpened(blur, y[None, None], 0.005)[0, 0]
+    assert (blur.frame(found) - truth).std() < 0.15 * (y - truth).std()

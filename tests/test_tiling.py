@@ -51,10 +51,8 @@ def test_tiled_equals_whole(damaged, options, monkeypatch):
     tiled = unmar.restore(damaged(), uncertainty=True, **options)
     assert not np.array_equal(tiled.std, whole.std)
     difference = (tiled.image.astype(float) - whole.image)[8:-8, 8:-8].clip(-6, 6)
-    # Gaps are first filled from a pyramid whose phase differs by tile, which adds a little more.
-    most = 1.2 if whole.mask is None else 1.8
     # A seam would show in the error of one row or column; a stray pixel does not.
-    assert max(np.sqrt(np.mean(difference**2, (axis, 2))).max() for axis in (0, 1)) < most
+    assert max(np.sqrt(np.mean(difference**2, (axis, 2))).max() for axis in (0, 1)) < 1.2
     assert np.median(np.abs(np.log(tiled.std / whole.std))) < 0.03
 
 

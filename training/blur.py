@@ -1,6 +1,6 @@
 """Train the classifier that says whether an image is blurred. Run it again to resume."""
 
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from training import damage, loop
-from training.photographs import Photographs, split
+from training.examples import seen_and_unseen
+from training.photographs import Photographs
 from unmar.blind.blur import BlurClassifier, conditions, sharpness
 from unmar.blind.noise import estimate_noise
 from unmar.networks import weights
@@ -70,36 +71,20 @@ def example(rng: np.random.Generator, photographs: Photographs) -> tuple[Tensor,
     return sharpness(image), context, torch.tensor(float(blurred))
 
 
-def examples(paths: list[Path], count: int, seed: int, store: Path) -> list[Tensor]:
-    """Features and labels, made a thousand at a time and kept, so that a run can resume."""
-    photographs, parts = Photographs(paths, (0.97, 0.9, 0.7, 0.5), drawn=0.08), []
-    store.mkdir(parents=True, exist_ok=True)
-    for first in range(0, count, 1000):
-        size = min(count - first, 1000)
-        path, rng = store / f"{seed}-{first}-{size}.pt", np.random.default_rng([seed, first])
-        if not path.exists():
-            made = zip(*(example(rng, photographs) for _ in range(size)), strict=True)
-            torch.save([torch.stack(column) for column in made], path.with_suffix(".partial"))
-            path.with_suffix(".partial").replace(path)
-        parts.append(torch.load(path, weights_only=True))
-    return [torch.cat(column) for column in zip(*parts, strict=True)]
-
-
 def main() -> None:
-    parser = loop.arguments(__doc__, "blur", steps=1200)
-    parser.add_argument("--examples", type=int, default=14_000)
+    parser = loop.arguments(__doc__, "blur", steps=2400)
+    parser.add_argument("--examples", type=int, default=28_000)
     options = parser.parse_args()
-    train, held_out = split(options.photographs)
-    store = options.output.with_suffix(".examples")
-    seen = examples(train, options.examples, 2 * options.seed, store)
-    unseen = examples(held_out, options.examples // 20, 2 * options.seed + 1, store)
+    load = partial(Photographs, scales=(0.97, 0.9, 0.7, 0.5), drawn=0.08)
+    sets = seen_and_unseen(options, (options.examples, options.examples // 20), load, example)
+    seen, unseen = ([torch.stack(column) for column in zip(*made, strict=True)] for made in sets)
     torch.manual_seed(options.seed)
     network = BlurClassifier().to(options.device)
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
         chosen = rng.integers(options.examples, size=128)
         detail, context, label = (column[chosen].to(options.device) for column in seen)
-        detail = noise.gaussian(detail, 0.03, rng)
+        detail = noise.gaussian(detail, 0.06, rng)
         return F.binary_cross_entropy_with_logits(network(detail, context), label)
 
     def score() -> str:

@@ -54,6 +54,19 @@ def in_linear_light(rng: np.random.Generator, scene: Tensor, blur: Operator) -> 
     return blur(light).clamp(1e-6, 1) ** (1 / 2.2)
 
 
+def at_night(rng: np.random.Generator, scene: Tensor, blur: Operator) -> tuple[Tensor, Tensor]:
+    """A dimmed scene with small lamps and glints, and its blur, in which they draw the kernel."""
+    lamps = np.zeros(scene.shape[1:], np.float32)
+    for _ in range(1 + int(lamps[0].size * log_uniform(rng, 2e-5, 4e-4))):
+        row, column = rng.integers(lamps.shape[1:])
+        lamps[:, row, column] = log_uniform(rng, 1, 150) * rng.uniform(0.3, 1, len(lamps))
+    width = rng.uniform(0.4, 1.3)
+    light = rng.uniform(0.08, 0.7) * scene ** rng.uniform(2.2, 4)
+    light = light + rng.uniform(0, 15) * (scene - rng.uniform(0.8, 1)).relu()
+    light = light + torch.from_numpy(ndimage.gaussian_filter(lamps, (0, width, width)))
+    return light.clamp(0, 1) ** (1 / 2.2), blur(light).clamp(1e-6, 1) ** (1 / 2.2)
+
+
 def known_pixels(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     """False where pixels were dropped, scratched out or cut out."""
     if rng.random() < 0.55:

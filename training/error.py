@@ -3,7 +3,7 @@
 It learns from whole blind restorations by the installed networks, so retrain it when they change.
 """
 
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from training import damage, loop
-from training.photographs import Photographs, split
+from training.examples import seen_and_unseen
+from training.photographs import Photographs
 from unmar.blind import Told, diagnose
 from unmar.methods.base import Job
 from unmar.methods.fast.intervals import ErrorNetwork, evidence
@@ -23,12 +24,12 @@ from unmar.priors import load_prior
 CROP, BATCH, TAIL = 56, 16, 0.025
 _WORST_COUNTED = 0.15
 SHARES = {
-    "blur": 0.3,
+    "blur": 0.4,
     "blur+jpeg": 0.04,
     "blur+lowres": 0.04,
-    "jpeg": 0.18,
-    "lowres": 0.17,
-    "missing": 0.14,
+    "jpeg": 0.14,
+    "lowres": 0.14,
+    "missing": 0.11,
     "missing+lowres": 0.03,
     "": 0.1,
 }
@@ -39,7 +40,8 @@ Example = tuple[Tensor, Tensor, Tensor]
 def damaged(rng: np.random.Generator, truth: Tensor, kinds: set[str]) -> tuple[Tensor, Told]:
     y, kernel, scale, shape = truth, None, 1, truth.shape[-2:]
     if "blur" in kinds:
-        kernel = damage.kernel(rng, 2 * int(rng.integers(6, 33)) + 1, stretched=True)
+        radius = round(damage.log_uniform(rng, 7, 36))
+        kernel = damage.kernel(rng, 2 * min(radius, 32) + 1, stretched=True)
         blur = Convolution(kernel, shape)
         y = damage.in_linear_light(rng, y, blur) if rng.random() < 0.12 else blur(y)
     if "lowres" in kinds:
@@ -66,24 +68,15 @@ def damaged(rng: np.random.Generator, truth: Tensor, kinds: set[str]) -> tuple[T
 def example(rng: np.random.Generator, photographs: Photographs) -> Example:
     """The network's two inputs for one blind restoration, and that restoration's error."""
     kinds = set(str(rng.choice(list(SHARES), p=list(SHARES.values()))).split("+")) - {""}
-    truth = photographs.batch(rng, 1, 256 if "blur" in kinds else 192, grey=rng.random() < 0.1)
+    side = int(rng.choice([256, 400])) if "blur" in kinds else 160
+    truth = photographs.batch(rng, 1, side, grey=rng.random() < 0.1)
+    side = min(truth.shape[-2:]) // 8 * 8
+    truth = truth[..., :side, :side].contiguous()
     y, told = damaged(rng, truth, kinds)
     job = Job(y, diagnose(y, told), told, load_prior(), seed=int(rng.integers(8)))
     mean = solve(job, None)
     maps, context = evidence(job, mean)
     return maps[0].half(), context[0], (truth - mean.image)[0].expand(3, -1, -1).half()
-
-
-def examples(paths: list[Path], count: int, seed: int, store: Path) -> list[Example]:
-    photographs = Photographs(paths, drawn=0.03)
-    store.mkdir(parents=True, exist_ok=True)
-    for index in range(count):
-        if not (path := store / f"{seed}-{index}.pt").exists():
-            torch.save(
-                example(np.random.default_rng([seed, index]), photographs), store / "partial"
-            )
-            (store / "partial").replace(path)
-    return [torch.load(store / f"{seed}-{index}.pt", weights_only=True) for index in range(count)]
 
 
 def with_grain(rng: np.random.Generator, context: Tensor, error: Tensor) -> Tensor:
@@ -138,10 +131,8 @@ def main() -> None:
     parser = loop.arguments(__doc__, "error", steps=2000)
     parser.add_argument("--examples", type=int, default=480)
     options = parser.parse_args()
-    train, held_out = split(options.photographs)
-    store = options.output.with_suffix(".examples")
-    seen = examples(train, options.examples, 2 * options.seed, store)
-    unseen = examples(held_out, options.examples // 3, 2 * options.seed + 1, store)
+    counts = options.examples, options.examples // 3
+    seen, unseen = seen_and_unseen(options, counts, partial(Photographs, drawn=0.03), example)
     torch.manual_seed(options.seed)
     network = ErrorNetwork().to(options.device)
 

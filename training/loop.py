@@ -10,8 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from training.muon import Muon
+from unmar.networks import weights
 
 _WARM_UP_STEPS, _STEADY_SHARE, _CHECKPOINT_EVERY = 50, 0.2, 400
+_FINE_TUNING_RATE = 0.003
 
 
 def arguments(description: str | None, name: str, steps: int) -> argparse.ArgumentParser:
@@ -19,6 +21,7 @@ def arguments(description: str | None, name: str, steps: int) -> argparse.Argume
     parser.add_argument("photographs", type=Path, help="a folder of clean photographs")
     parser.add_argument("--output", type=Path, default=Path(f"runs/{name}.safetensors"))
     parser.add_argument("--steps", type=int, default=steps)
+    parser.add_argument("--start", type=Path, help="fine-tune these weights, of the same shape")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--seed", type=int, default=0)
     return parser
@@ -40,6 +43,9 @@ def fit(
     for name, weight in network.named_parameters():
         is_hidden = weight.ndim == 4 and not {"head", "tail"} & set(name.split("."))
         (hidden if is_hidden else other).append(weight)
+    if options.start:
+        network.load_state_dict(weights.load(type(network), options.start).state_dict())
+        rate = min(rate, _FINE_TUNING_RATE)
     rates = rate, rate / 5
     optimisers = [
         Muon(hidden, rates[0]),

@@ -4,8 +4,8 @@ It first learns to remove white noise. After a fifth of the steps, two thirds of
 are the `fast` method's own iterates on simulated damage, so it learns the errors it will meet.
 """
 
+from argparse import BooleanOptionalAction
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -22,14 +22,15 @@ from unmar.priors.network import Denoiser
 
 CROP, POOL, DESCRIPTORS = 64, 300, 10
 SHARES = {
-    "blur": 0.2,
-    "jpeg": 0.48,
-    "lowres": 0.14,
-    "missing": 0.08,
-    "missing+lowres": 0.03,
-    "blur+lowres": 0.05,
-    "blur+missing": 0.02,
+    "blur": 0.55,
+    "lowres": 0.2,
+    "missing": 0.11,
+    "missing+lowres": 0.04,
+    "blur+lowres": 0.07,
+    "blur+missing": 0.03,
 }
+# By --jpeg, --no-jpeg or neither: the share of restorations in a batch, and of JPEG among them.
+DIETS = {True: (1.0, 1.0), False: (0.55, 0.0), None: (2 / 3, 0.45)}
 
 
 @dataclass
@@ -50,7 +51,6 @@ class Restoration:
 
     truth: Tensor
     observation: Observation
-    estimated: bool = False
     margin: int = 0
     x: Tensor = field(init=False)
     sigmas: list[float] = field(init=False)
@@ -61,7 +61,7 @@ class Restoration:
     def next_example(self) -> Example:
         sigma, observation = self.sigmas.pop(0), self.observation
         z = observation.data_step(self.x, sigma)
-        hint = Hint(z - self.x, observation.kinds, observation.noise, self.estimated)
+        hint = Hint(z - self.x, observation.kinds, observation.noise, observation.estimated)
         return Example(self.truth, z, sigma, hint, 0.035, self.margin)
 
 
@@ -98,7 +98,7 @@ def linear(rng: np.random.Generator, truth: Tensor, kinds: frozenset[str]) -> Re
     shape, margin, estimated = tuple(truth.shape[-2:]), 0, False
     if "blur" in kinds:
         # A wide kernel would leave little of a crop inside an unknown border, so it wraps round.
-        bordered, estimated = rng.random() < 0.3, rng.random() < 0.6
+        bordered, estimated = rng.random() < 0.3, rng.random() < 0.5
         kernel = damage.kernel(
             rng, 2 * round(damage.log_uniform(rng, 3, 9 if bordered else 28)) + 1
         )
@@ -123,26 +123,27 @@ def linear(rng: np.random.Generator, truth: Tensor, kinds: frozenset[str]) -> Re
         0.0 if quiet else damage.log_uniform(rng, *[(0.002, 0.05), (0.008, 0.03)][rng.integers(2)])
     )
     operator = Chain(*true, *rest)
-    in_light = estimated and kinds == {"blur"} and rng.random() < 0.25
+    in_light = estimated and kinds == {"blur"} and rng.random() < 0.3
     y = damage.in_linear_light(rng, truth, operator) if in_light else operator(truth)
     y, std = damage.recorded(rng, y, std, 0.15 * (kinds == {"blur"}))
-    observation = Linear(Chain(*assumed, *rest), y, std * rng.uniform(0.9, 1.15), kinds)
-    return Restoration(truth, observation, estimated, margin)
+    model = assumed[0] if kinds == {"blur"} else Chain(*assumed, *rest)
+    gamma = 2.2 if in_light and rng.random() < 0.7 else 1
+    std *= rng.uniform(0.9, 1.15)
+    return Restoration(truth, Linear(model, y, std, kinds, gamma, estimated), margin)
 
 
 class Curriculum:
     """Draws each batch, and keeps the pool of running restorations."""
 
     def __init__(
-        self, network: Denoiser, photographs: Photographs, batch: int, plain: int, jpeg: bool
+        self, network: Denoiser, photographs: Photographs, batch: int, plain: int, jpeg: bool | None
     ) -> None:
-        self.only_jpeg = jpeg
+        self.restoring, self.jpeg_share = DIETS[jpeg]
         self.network, self.photographs, self.batch, self.plain = network, photographs, batch, plain
         self.pool: dict[int, Restoration] = {}
 
     def loss(self, step: int, rng: np.random.Generator) -> Tensor:
-        count = 0 if step < self.plain else 2 * self.batch // 3
-        count = self.batch if self.only_jpeg else count
+        count = 0 if step < self.plain else round(self.batch * self.restoring)
         runs = [self._run(rng, int(slot)) for slot in rng.permutation(max(POOL, count))[:count]]
         examples = [run.next_example() for run in runs]
         examples += [noisy(rng, self._crop(rng)) for _ in range(self.batch - count)]
@@ -174,11 +175,8 @@ class Curriculum:
         if slot not in self.pool or not self.pool[slot].sigmas:
             name, truth = rng.choice(list(SHARES), p=list(SHARES.values())), self._crop(rng)
             kinds = frozenset(str(name).split("+"))
-            self.pool[slot] = (
-                compressed(rng, truth)
-                if name == "jpeg" or self.only_jpeg
-                else linear(rng, truth, kinds)
-            )
+            is_jpeg = rng.random() < self.jpeg_share
+            self.pool[slot] = compressed(rng, truth) if is_jpeg else linear(rng, truth, kinds)
         return self.pool[slot]
 
 
@@ -187,16 +185,15 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=12)
     parser.add_argument("--widths", type=int, nargs="+", default=[48, 96, 128])
     parser.add_argument("--blocks", type=int, default=1)
-    parser.add_argument("--start", type=Path, help="fine-tune these weights, of the same widths")
-    parser.add_argument("--jpeg", action="store_true", help="train on JPEG damage alone")
+    parser.add_argument(
+        "--jpeg", action=BooleanOptionalAction, help="train on JPEG damage alone, or on all else"
+    )
     options = parser.parse_args()
     train, held_out = split(options.photographs)
     torch.manual_seed(options.seed)
     shape = {"widths": options.widths, "blocks": options.blocks, "descriptors": DESCRIPTORS}
     network = Denoiser(**shape).to(options.device)
-    if options.start:
-        network.load_state_dict(weights.load(Denoiser, options.start).state_dict())
-    plain = 0 if options.start else options.steps // 5
+    plain = 0 if options.start or options.jpeg else options.steps // 5
     curriculum = Curriculum(network, Photographs(train), options.batch, plain, options.jpeg)
     clean = Photographs(held_out, [0.7]).batch(np.random.default_rng(0), 16, 128)
 
@@ -209,7 +206,7 @@ def main() -> None:
         error = (denoised.cpu() - clean).square().mean()
         return f"held out at sigma 0.1: {-10 * error.log10():.2f} dB"
 
-    loop.fit(network, curriculum.loss, score, options, rate=0.003 if options.start else 0.01)
+    loop.fit(network, curriculum.loss, score, options)
     weights.save(network, options.output, **shape)
 
 

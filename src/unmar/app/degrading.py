@@ -9,7 +9,8 @@ from torch import Tensor
 
 from unmar import files, inputs
 from unmar.app.batch import Outcome
-from unmar.app.outputs import Outputs, companion
+from unmar.app.outputs import Outputs
+from unmar.app.products import companion
 from unmar.errors import InputError
 from unmar.files.encoding import encode
 from unmar.operators import Convolution, Downsample, Jpeg, Mask, noise, psf

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 from pathlib import Path
 
-import numpy as np
-
 from unmar import files
 from unmar.app import ledger
 from unmar.errors import InputError
@@ -96,14 +94,6 @@ class Outputs:
             stems[source] = next(name for name in names if key(source, name) not in used)
             used.add(key(source, stems[source]))
         return stems
-
-
-def companion(path: Path, name: str, *pages: np.ndarray) -> tuple[Path, files.Picture]:
-    """NAME.psf.tif and the like, beside a result: a mask as a PNG, numbers as a float32 TIFF."""
-    is_mask = pages[0].dtype == bool
-    pixels = (255 * x.astype(np.uint8) if is_mask else np.asarray(x, np.float32) for x in pages)
-    where = path.with_suffix(f".{name}.{'png' if is_mask else 'tif'}")
-    return where, files.stacked([files.Picture(values) for values in pixels])
 
 
 def _identity(path: Path) -> tuple[int, int]:

@@ -8,18 +8,16 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from unmar import atomic, files, pipeline, views
+from unmar import atomic, files, pipeline
 from unmar.app import ledger
 from unmar.app.batch import Outcome
-from unmar.app.outputs import Outputs, companion
+from unmar.app.outputs import Outputs
+from unmar.app.products import Products, write
 from unmar.app.request import Request
 from unmar.errors import InputError
 from unmar.priors import load_prior
 from unmar.result import Result
 
-Content = files.Picture | bytes
 # Starts a restoration, and returns the function that waits for it.
 Submit = Callable[[files.Picture, dict[str, Any]], Callable[[], Result]]
 
@@ -82,26 +80,25 @@ class Restorer:
 
         folder = Path(self._finished[0][1].record["output"]).parent
         index = self._outputs.claim(folder / "unmar-index.html")
-        _write(index, report.index(self._finished, folder))
+        write(index, report.index(self._finished, folder))
         return index
 
     def _finish(self, source: Path, path: Path, result: Result, fingerprint: str) -> Outcome:
-        written, contents = self._products(source, path, result)
-        for where in contents:
+        products = Products.of(result, self.request, source, path)
+        for where in products.contents:
             self._outputs.claim(where, source)
         note, verb = self._outputs.note(source), "Replaced" if path.exists() else "Wrote"
         origin = os.path.relpath(source.resolve(), path.parent.resolve())
-        pending = ledger.read(note).files | {where.name: None for where in contents}
+        pending = ledger.read(note).files | {where.name: None for where in products.contents}
         ledger.write(note, entry := ledger.Entry(origin, files=pending))
-        for where, content in contents.items():
-            _write(where, content)
+        products.write()
         if self.operator_file:
             result.save_operator(self.operator_file)
         entry = replace(
             entry,
             fingerprint=fingerprint,
-            files=pending | {where.name: ledger.digest(where) for where in contents},
-            written=written,
+            files=pending | {where.name: ledger.digest(where) for where in products.contents},
+            written=products.names,
             record=result.record(),
             words=f"{result} Took {result.seconds:.1f} s.",
         )
@@ -119,45 +116,6 @@ class Restorer:
         self._finished.append((source, outcome))
         return outcome
 
-    def _products(
-        self, source: Path, path: Path, result: Result
-    ) -> tuple[dict[str, Any], dict[Path, Content]]:
-        """The name of each file by its role, and its content by its path."""
-        request, pages = self.request, result.pages or (result,)
-        planned: dict[str, tuple[Path, Content]] = {"output": (path, result.picture)}
-        for number, page in enumerate(pages, 1):
-            for name in ("psf", "mask") * (request.operator is None):
-                if getattr(page, name) is not None and getattr(request, name) is None:
-                    role = f"page{number}.{name}" if number > 1 else name
-                    planned[role] = companion(path, role, getattr(page, name))
-        for name in ("lower", "upper", "std") * request.uncertainty:
-            planned[name] = companion(path, name, *(getattr(page, name) for page in pages))
-        if result.history:
-            sheet = np.asarray(views.history_sheet(result.history))
-            planned["history"] = path.with_suffix(".history.png"), files.Picture(sheet)
-        if request.report:
-            from unmar.app import report
-
-            html = report.page(pages[0], source.name, request.command(source), len(pages))
-            planned["report"] = path.with_suffix(".html"), html
-        written: dict[str, Any] = {role: where.name for role, (where, _) in planned.items()}
-        contents = dict(planned.values())
-        for index in range(request.draws):
-            where = path.with_suffix(f".draw{index + 1}{path.suffix}")
-            contents[where] = files.stacked(
-                [replace(p.picture, pixels=p.draws[index]) for p in pages]
-            )
-            written.setdefault("draws", []).append(where.name)
-        return written, contents
-
 
 def _names(written: dict[str, Any]) -> list[str]:
     return [n for name in written.values() for n in (name if isinstance(name, list) else [name])]
-
-
-def _write(path: Path, content: Content) -> None:
-    if isinstance(content, files.Picture):
-        files.write(path, content)
-    else:
-        with atomic.replacing(path) as file:
-            file.write(content)

@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image
 
 from unmar import files, inputs, pipeline, progress, views
-from unmar.app import report
+from unmar.app.products import Products, companion
 from unmar.app.request import Request
 from unmar.blind import KINDS
 from unmar.errors import InputError
@@ -135,35 +135,22 @@ class _Actions:
             if scale**2 * sum(prod(p.pixels.shape[:2]) for p in picture.pages) > MOST_PIXELS:
                 raise InputError(f"past {MOST_PIXELS // 10**6} megapixels, use unmar restore")
             mask = _painted_mask(painted, picture.pixels.shape[:2])
-            request = Request("+".join(damage) or None, scale=scale)
-            result = pipeline.restore(
-                picture,
-                damage=request.damage,
-                mask=mask,
-                scale=scale,
-                prior=self.prior,
-                uncertainty=True,
-                device=self.device,
+            request = Request(
+                "+".join(damage) or None, scale=scale, prior=self.prior.name, report=True
             )
-        stem = Path(tempfile.mkdtemp(dir=self.folder)) / f"{name.stem}.restored.x"
-        made = [stem.with_suffix(files.lossless_suffix(name, picture)), stem.with_suffix(".html")]
-        result.save(made[0])
-        if mask is not None:
-            made.append(stem.with_suffix(".mask.png"))
-            files.write(made[2], files.Picture(255 * mask.astype(np.uint8)))
-            request = replace(request, mask=Path(made[2].name))
-        first, command = (
-            (result.pages or [result])[0],
-            replace(request, prior=self.prior.name).command(name),
-        )
-        made[1].write_bytes(report.page(first, name.name, command, len(picture.pages)))
+            options = {"mask": mask, "prior": self.prior, "device": self.device}
+            result = pipeline.restore(picture, **request.options | options)
+        suffix = files.lossless_suffix(name, picture)
+        output = Path(tempfile.mkdtemp(dir=self.folder)) / f"{name.stem}.restored{suffix}"
+        strokes = dict([] if mask is None else [companion(output, "mask", mask)])
+        request = replace(request, mask=next((Path(path.name) for path in strokes), None))
+        products = Products.of(result, request, name, output)
+        products.contents.update(strokes)
+        products.write()
         after = views.shown(result.picture.pixels, picture.pixels)
         after.thumbnail(_PREVIEW)
-        return (
-            str(result),
-            (views.shown(picture.pixels).resize(after.size), after),
-            list(map(str, made)),
-        )
+        before = views.shown(picture.pixels).resize(after.size)
+        return str(result), (before, after), list(map(str, products.contents))
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

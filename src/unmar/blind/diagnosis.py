@@ -118,7 +118,7 @@ def _find_blur(
     evidence += _BLUR_PRIOR if has_outlines(view) else _FEATURELESS
     if told.weigh("blur", evidence + _MOST_SUPPORT) <= 0:
         return told.weigh("blur", evidence), None
-    region = image[(..., *busiest(image, REGION))]
+    region = image[(..., *busiest(image, 2 * REGION))]
     level = noise if told.noise is not None else deblurring_noise(region, noise)
     found = estimate_kernel(region, level)
     found = in_best_light(region, level, found) if is_alone else found

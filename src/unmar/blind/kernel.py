@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from unmar.blind.evidence import implausibility
 from unmar.blind.kernel_fit import centroid, resampled, unit_sum
 from unmar.blind.kernel_network import Guess, KernelNetwork
+from unmar.blind.noise import deblurring_noise
 from unmar.blind.polish import polish
 from unmar.blind.regions import REGION, busiest, may_be_print
 from unmar.networks import weights
@@ -26,6 +27,7 @@ _STARTS = [(0.65, angle) for angle in (0, 45, 90, 135)] + [(0.4, angle) for angl
 # By levels left to go: how many kernels survive, the sizes that each is tried at, and the rounds.
 _PLAN = {3: (3, (1, 0.75, 1.3, -1), 4), 2: (2, (1, 0.85, 1.2), 3), 1: (2, (1,), 3), 0: (1, (1,), 3)}
 _COARSE_ROUNDS = 5
+_DOT = np.ones((1, 1))
 _GAMMA, _SURE_ENOUGH = 2.2, 0.2
 # Above this noise, the choice of gamma changes little and cannot be made reliably.
 _MOST_NOISE_FOR_GAMMA = 0.016
@@ -100,15 +102,32 @@ def _shipped_network() -> KernelNetwork:
 
 
 def estimate_kernel(image: Tensor, noise: float) -> Estimate:
-    """The blur kernel of an image (1, channels, height, width), centred on its centroid.
+    """The blur kernel of the busiest region of an image (1, channels, height, width).
 
-    Several kernels are refined side by side, and the least plausible are dropped as the scale
-    gets finer. The radius is at most a seventh of the shorter side, and at most LARGEST_RADIUS.
+    It is centred on its centroid. The radius is at most a seventh of the shorter side, and at
+    most LARGEST_RADIUS.
     """
-    network = _shipped_network().to(image.device)
-    radius = min(min(image.shape[-2:]) // 7, LARGEST_RADIUS)
-    pyramid = Pyramid(image, image.new_tensor(noise), radius)
+    region = image[(..., *busiest(image, REGION))]
+    radius = min(min(region.shape[-2:]) // 7, LARGEST_RADIUS)
+    pyramid = Pyramid(region, image.new_tensor(noise), radius)
+    if image.numel() < 2 * region.numel() or radius < LARGEST_RADIUS:
+        return _concluded(_searched(pyramid), pyramid, may_be_print(region))
+    # The coarse scales decide a long kernel's shape, and one region leaves them few edges.
+    wide = F.avg_pool2d(image[(..., *busiest(image, 2 * REGION))], 2)
+    level = image.new_tensor(deblurring_noise(wide, noise / 2))
+    rough = _searched(Pyramid(wide, level, radius // 2)).kernel
+    guess = replace(pyramid.enter(0.5), kernel=rough)
+    for scale in 0.5, *pyramid.scales[-2:]:
+        guess = pyramid.enter(scale, guess)
+        for _ in range(3):
+            guess = _shipped_network()(guess)
+    return _concluded(guess, pyramid, may_be_print(region))
+
+
+def _searched(pyramid: Pyramid) -> Guess:
+    """Refine several kernels side by side, and drop the least plausible as the scale gets finer."""
     guess = starts(pyramid.enter(pyramid.scales[0]))
+    network = _shipped_network().to(guess.kernel.device)
     for level, scale in enumerate(track(pyramid.scales, "estimating the blur")):
         rounds = _COARSE_ROUNDS
         if level and (plan := _PLAN.get(len(pyramid.scales) - 1 - level)):
@@ -118,18 +137,24 @@ def estimate_kernel(image: Tensor, noise: float) -> Estimate:
             guess = pyramid.enter(scale, guess)
         for _ in range(rounds):
             guess = network(guess)
-    guess = _best(guess, 1)
+    return _best(guess, 1)
+
+
+def _concluded(guess: Guess, pyramid: Pyramid, is_print: bool) -> Estimate:
+    """Polish the network's kernel, and let simpler ones compete with it."""
     assert guess.harm is not None
     doubt, guess = float(guess.harm[0, 1]), polish(guess)
-    if doubt > _SURE_ENOUGH and may_be_print(image):
+    if doubt > _SURE_ENOUGH and is_print:
         rival = _from_edges_alone(pyramid)
         if implausibility(rival).sum() < implausibility(guess).sum() + 0.3 * (doubt - 0.5):
             guess, doubt = rival, _SURE_ENOUGH
     rivals = _with_rivals(guess)
     scores = implausibility(rivals)
-    best = int(scores.sum(0)[1:].argmin()) + 1
+    # A disc that is too wide can look sparse, but its spectrum then fits worse.
+    totals = scores.sum(0).where(scores[0] <= scores[0, 1] + 0.02, torch.inf)
+    best = int(totals[1:].argmin()) + 1
     doubt = doubt if best == 1 else min(doubt, _SURE_ENOUGH / 2)
-    kernel = centred(rivals.kernel[best, None], radius)[0, 0].cpu().numpy()
+    kernel = centred(rivals.kernel[best, None], guess.kernel.shape[-1] // 2)[0, 0].cpu().numpy()
     spectral, sparsity = (scores[:, 0] - scores[:, best]).tolist()
     return Estimate(psf.normalised(psf.trimmed(kernel)), spectral, sparsity, doubt)
 
@@ -141,12 +166,10 @@ def in_best_light(image: Tensor, noise: float, plain: Estimate) -> Estimate:
     """
     if noise > _MOST_NOISE_FOR_GAMMA:
         return plain
-    light, size = to_light(image, _GAMMA), max(plain.psf.shape)
-    guess = Pyramid(light, image.new_tensor(noise), size // 2 + 1).enter(1)
-    kernels = [
-        np.pad(k, [((size - n) // 2,) for n in k.shape]) for k in (np.ones((1, 1)), plain.psf)
-    ]
-    none, same = implausibility(_with_kernels(guess, kernels))[1].tolist()
+    light = to_light(image, _GAMMA)
+    region = light[(..., *busiest(image, REGION))]
+    guess = Pyramid(region, image.new_tensor(noise), max(plain.psf.shape) // 2).enter(1)
+    none, same = implausibility(_with_kernels(guess, [_DOT, plain.psf]))[1].tolist()
     if none - same < plain.sparsity_gain - 0.02:
         return plain
     rival = estimate_kernel(light, noise)
@@ -168,7 +191,7 @@ def _from_edges_alone(pyramid: Pyramid) -> Guess:
 def _with_rivals(guess: Guess) -> Guess:
     """No blur, the guess and, if that is roundish, defocus discs of about its size."""
     size, found = guess.kernel.shape[-1], guess.kernel[0, 0].cpu().numpy()
-    kernels, (widest, narrowest) = [np.pad([[1.0]], size // 2), found], psf.spread(found)
+    kernels, (widest, narrowest) = [_DOT, found], psf.spread(found)
     if narrowest > 0.6 * widest > 0.5:
         radii = (widest + narrowest) * np.geomspace(0.75, 1.2, 13)
         kernels += [psf.disc(radius, size) for radius in radii]
@@ -176,14 +199,17 @@ def _with_rivals(guess: Guess) -> Guess:
 
 
 def _with_kernels(guess: Guess, kernels: list[np.ndarray]) -> Guess:
+    """One copy of the guess for each kernel, of odd sides no longer than its own kernel's."""
+    size = guess.kernel.shape[-1]
+    padded = [np.pad(kernel, [((size - n) // 2,) for n in kernel.shape]) for kernel in kernels]
     copies = guess.select(torch.zeros(len(kernels), dtype=torch.long))
-    return replace(copies, kernel=guess.kernel.new_tensor(np.stack(kernels))[:, None])
+    return replace(copies, kernel=guess.kernel.new_tensor(np.stack(padded))[:, None])
 
 
 def starts(guess: Guess) -> Guess:
     size = guess.kernel.shape[-1]
     lines = [psf.line(share * size, angle, size) for share, angle in _STARTS]
-    return _with_kernels(guess, [np.pad([[1.0]], size // 2), psf.disc(size / 4, size), *lines])
+    return _with_kernels(guess, [_DOT, psf.disc(size / 4, size), *lines])
 
 
 def _best(guess: Guess, count: int) -> Guess:

@@ -43,3 +43,11 @@ def filtered(x: Tensor, spectrum: Tensor, shape: Shape, prescaled: bool = False)
     in_place = spectrum.ndim == len(shape) and not (spectrum.requires_grad or x.requires_grad)
     product = product.mul_(spectrum) if in_place else product * spectrum
     return torch.fft.irfftn(product, shape, norm="forward" if prescaled else "backward")
+
+
+def wrapped(x: Tensor, grid: Shape) -> Tensor:
+    """An image extended to a circular grid by a ramp from each edge to the opposite one."""
+    for size in reversed(grid):
+        ramp = torch.linspace(0, 1, size - x.shape[-1], device=x.device, dtype=x.dtype)
+        x = torch.cat([x, torch.lerp(x[..., -1:], x[..., :1], ramp)], dim=-1).mT
+    return x.contiguous()

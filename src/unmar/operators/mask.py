@@ -46,5 +46,7 @@ def _fill(weighted: Tensor, weight: Tensor) -> Tensor:
         for plane in (weighted, weight)
     )
     coarse = _fill(sums / totals.clamp_min(1), totals.clamp_max(1))
-    background = F.interpolate(coarse, weight.shape[-2:], mode="bilinear", align_corners=True)
-    return weighted + (1 - weight) * background
+    # Coarse sample i lies on pixel 2 i whatever the size, so tiles are filled as the whole is.
+    size = [2 * n - 1 for n in coarse.shape[-2:]]
+    background = F.interpolate(coarse, size, mode="bilinear", align_corners=True)
+    return weighted + (1 - weight) * background[..., : weight.shape[-2], : weight.shape[-1]]

@@ -12,7 +12,9 @@ from unmar.priors.base import Hint, Prior, check_input
 from unmar.priors.network import Denoiser
 from unmar.tiling import Tiling
 
-_TILING, _TILES_AT_ONCE_ON_CUDA = Tiling(640, 64), 8
+_TILING, _TILES_AT_ONCE_ON_CUDA = Tiling(1024, 64), 8
+# The network learned its hints with less noise than this, and would leave more in place.
+_MOST_HINTED_NOISE = 0.055
 
 
 class BuiltinPrior(Prior):
@@ -34,6 +36,8 @@ class BuiltinPrior(Prior):
         return self.refine(x, sigma, Hint(torch.zeros_like(x), frozenset(), sigma))
 
     def refine(self, x: Tensor, sigma: float, hint: Hint) -> Tensor:
+        if hint.kinds - {"jpeg"} and hint.noise > _MOST_HINTED_NOISE:
+            return self.denoise(x, sigma)
         check_input(x, sigma)
         network = self._for_jpeg if self._is_shipped and "jpeg" in hint.kinds else self._network
         network, grey = network.to(x.device), x.shape[1] == 1

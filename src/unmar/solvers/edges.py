@@ -1,9 +1,34 @@
-"""Circular deconvolution that keeps strong edges and flattens the rest, by FFTs alone."""
+"""Deconvolution that keeps strong edges and flattens the rest, by FFTs alone."""
 
 from collections.abc import Callable, Iterable
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from unmar.operators import Convolution
+from unmar.operators.fourier import fast_shape, filtered, transfer_function, wrapped
+from unmar.solvers.proximal import proximal
+
+# The size of gradient that each round of `sharpened` takes for an edge.
+_EDGES = np.geomspace(0.12, 0.03, 5)
+
+
+def sharpened(blur: Convolution, y: Tensor, noise: float) -> Tensor:
+    """A quick estimate of the scene, for a blur whose boundary is periodic or unknown."""
+    scene, couplings = y, ((noise / _EDGES) ** 2).tolist()
+    if blur.boundary == "periodic":
+        transfer = transfer_function(blur.psf.to(y), blur.input_shape)
+    else:
+        # A first solution supplies the part of the circle that the frame did not record.
+        grid, last = fast_shape(blur.input_shape), [n - 1 for n in blur.psf.shape]
+        transfer = transfer_function(blur.psf.to(y), grid, last)
+        scene = wrapped(proximal(blur, y, blur.guess(y), couplings[0], iterations=12), grid)
+        whole = filtered(scene, transfer, grid)
+        whole[..., : y.shape[-2], : y.shape[-1]] = y
+        y, scene = whole, wrapped(blur.guess(y), grid)
+    scene = half_quadratic(y, scene, transfer, couplings, lambda p, c: p / (p + noise**2 / c))
+    return scene[..., : blur.input_shape[0], : blur.input_shape[1]]
 
 
 def half_quadratic(

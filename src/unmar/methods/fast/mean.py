@@ -18,7 +18,6 @@ from unmar.methods.fast.steps import Stepper
 from unmar.methods.measurement import Measurement, measure
 from unmar.operators import Identity, Mask
 from unmar.operators.gamma import to_light
-from unmar.priors import BuiltinPrior
 from unmar.progress import track
 
 # How much of a JPEG's typical error is left in a smooth image once its blocks are removed.
@@ -71,7 +70,12 @@ def solve(job: Job, settled: Settled | None) -> Mean:
             # Noise added after the compression went when the coefficients were rounded again.
             noise = min(noise, estimate_noise(y, known))
     if kinds:
-        mean = _invert(job, measure(job, y, noise, jpeg_error), kinds, stepper, settled)
+        if settled:
+            seen = Measurement.of(diagnosis, y, job.boundary)
+            seen = replace(seen, psf=settled.psf, noise=settled.noise)
+        else:
+            seen = measure(job, y, noise, jpeg_error)
+        mean = _invert(job, seen, kinds, stepper, settled)
         if kinds == {"missing"} and known is not None and not job.is_noisy(noise):
             return replace(mean, image=torch.where(known, y, mean.image))
         return mean
@@ -79,9 +83,7 @@ def solve(job: Job, settled: Settled | None) -> Mean:
     if not job.is_noisy(noise):
         return replace(mean, settled=Settled(noise))
     camera: CameraNoise = replace(diagnosis.camera, std=noise)
-    x, earlier = denoise(
-        y, camera, stepper, thorough=settled is None and isinstance(job.prior, BuiltinPrior)
-    )
+    x, earlier = denoise(y, camera, stepper, thorough=settled is None and stepper.turns)
     observation = Linear(Identity(y.shape[-2:]), y, noise, kinds)
     return Mean(x, Settled(noise), (job.image, earlier, y - x), observation)
 
@@ -99,20 +101,18 @@ def _invert(
     blind, diagnosis = seen.psf is not None and job.told.psf is None, job.diagnosis
     estimated = blind or (seen.psf is not None and job.told.estimated)
     refitting, unrefined = blind and kinds == {"blur"} and not settled, seen.psf
-    if settled:
-        seen = replace(seen, psf=settled.psf, noise=settled.noise)
     # A doubtful kernel misfits the data as more noise would.
     noise = hypot(seen.noise, _NOISE_PER_DOUBT * min(max(diagnosis.doubt, 0), 0.6))
     gamma = diagnosis.gamma if kinds == {"blur"} else 1
-    observation = Linear(seen.operator, seen.data, noise, kinds, gamma)
-    x = first = observation.start()
+    observation = Linear(seen.operator, seen.data, noise, kinds, gamma, estimated)
+    x, first = observation.start(), seen.operator.guess(seen.data)
     for index, sigma in enumerate(track(observation.sigmas(), "restoring")):
         if refitting and index in _REFINE_BEFORE_STEPS:
             assert seen.psf is not None
             blurred, sharp = (to_light(image, gamma) for image in (seen.y, seen.frame(x)))
             seen = replace(seen, psf=refine_kernel(blurred, sharp, seen.psf, seen.noise))
             observation = replace(observation, operator=seen.operator)
-        earlier, (x, change) = x, stepper.step(observation, x, sigma, estimated)
+        earlier, (x, change) = x, stepper.step(observation, x, sigma)
     if settled is None:
         drift = 0.0
         if seen.psf is not None and unrefined is not None:

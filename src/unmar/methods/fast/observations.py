@@ -9,11 +9,10 @@ import torch
 from torch import Tensor
 
 from unmar.operators import Chain, Convolution, Downsample, Jpeg, Mask, Operator
-from unmar.operators.fourier import transfer_function
 from unmar.operators.gamma import from_light, to_light
 from unmar.operators.jpeg import block_dct, block_idct
 from unmar.solvers import proximal
-from unmar.solvers.edges import half_quadratic
+from unmar.solvers.edges import sharpened
 
 # The denoiser's error is smaller than its sigma and not white, so the data count for more.
 _PRIOR_WEIGHT = 0.3
@@ -26,6 +25,10 @@ class Observation(Protocol):
 
     @property
     def noise(self) -> float: ...
+
+    @property
+    def estimated(self) -> bool:
+        """Whether the operator may be a little wrong."""
 
     @property
     def origin(self) -> tuple[int, ...]:
@@ -53,36 +56,35 @@ class Linear:
     noise: float
     kinds: frozenset[str]
     gamma: float = 1.0
+    estimated: bool = False
     origin = (0, 0)
 
     def start(self) -> Tensor:
-        if not self._is_circular:
-            return self.operator.guess(self.y)
-        assert isinstance(self.operator, Convolution)
-        transfer = transfer_function(self.operator.psf.to(self.y), self.operator.input_shape)
-        couplings = ((self.noise / np.geomspace(0.12, 0.03, 5)) ** 2).tolist()
-        return half_quadratic(
-            self.y,
-            self.y,
-            transfer,
-            couplings,
-            lambda power, c: power / (power + self.noise**2 / c),
-        )
+        if blur := self._plain_blur:
+            return sharpened(blur, self.y, self.noise)
+        return self.operator.guess(self.y)
 
     def sigmas(self) -> list[float]:
         first, last = max(0.12, 2 * self.noise), max(0.02, 1.2 * self.noise)
-        if self._is_circular:
-            return np.geomspace(max(0.085, 2 * self.noise), 1.2 * last, 4).tolist()
-        return np.geomspace(first, last, 6 if "blur" in self.kinds else 4).tolist()
+        count = 6 if "blur" in self.kinds else 4
+        if self._plain_blur:
+            first, last = max(0.08, 2 * self.noise), 1.2 * last
+            count = 4 if self.estimated else 3
+        return np.geomspace(first, last, count).tolist()
 
     @property
-    def _is_circular(self) -> bool:
-        """Then a few FFTs give so good a start that two of the prior's steps can be saved."""
+    def _plain_blur(self) -> Convolution | None:
+        """For these, a few FFTs give so good a start that half of the prior's steps are saved."""
         blur = self.operator
-        return isinstance(blur, Convolution) and blur.boundary == "periodic" and self.gamma == 1
+        if isinstance(blur, Convolution) and blur.boundary in ("periodic", "unknown"):
+            return blur if self.gamma == 1 else None
+        return None
 
     def data_step(self, x: Tensor, sigma: float) -> Tensor:
         weight = _PRIOR_WEIGHT * (self.noise / sigma) ** 2
+        if self._plain_blur:
+            # The start has already found most of what lies beyond the frame.
+            return proximal(self.operator, self.y, x, weight, iterations=6)
         if self.gamma == 1:
             return proximal(self.operator, self.y, x, weight)
         # The misfit is the camera's, and the step that mends it is the linear model's. Solving in
@@ -112,7 +114,7 @@ class Linear:
 class Quantised:
     """y = JPEG(x), perhaps with later noise: each DCT coefficient of x lies in a known interval."""
 
-    kinds = frozenset({"jpeg"})
+    kinds, estimated = frozenset({"jpeg"}), False
 
     def __init__(self, jpeg: Jpeg, y: Tensor) -> None:
         self._jpeg, self._steps = jpeg, jpeg.steps.to(y)
@@ -146,8 +148,11 @@ class Quantised:
         return x + self._jpeg.image(changes, smooth=False)
 
     def agreeing(self, x: Tensor, mean: Tensor, sigma: float) -> Tensor:
-        blocks = Downsample(4, x.shape[-2:])
-        return self.data_step(x - blocks.guess(blocks(x - mean)), 0)
+        return self.data_step(x - self._coarse.guess(self._coarse(x - mean)), 0)
+
+    @cached_property
+    def _coarse(self) -> Operator:
+        return Downsample(4, self._decoded.shape[-2:])
 
     def _nearest_levels(self, y: Tensor) -> list[Tensor]:
         planes = self._jpeg.stored_planes(y)

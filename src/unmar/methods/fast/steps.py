@@ -15,8 +15,6 @@ from unmar.priors import Hint, Prior
 
 # Bits for flipping rows, flipping columns and transposing. Neighbours differ as much as can be.
 _ORIENTATIONS = 0, 7, 1, 6, 2, 5, 3, 4
-# The prior learned its hints with less noise than this, and would leave more in place.
-_MOST_HINTED_NOISE = 0.055
 
 
 class Stepper:
@@ -24,15 +22,11 @@ class Stepper:
         self._prior, self.turns = prior, prior.turns_freely
         self._orientations: Iterator[int] = islice(cycle(_ORIENTATIONS), seed % 8, None)
 
-    def step(
-        self, observation: Observation, x: Tensor, sigma: float, estimated: bool = False
-    ) -> tuple[Tensor, Tensor]:
+    def step(self, observation: Observation, x: Tensor, sigma: float) -> tuple[Tensor, Tensor]:
         """The next estimate, and what the data step changed on the way to it."""
         z = observation.data_step(x, sigma)
-        hint = Hint(z - x, observation.kinds, observation.noise, estimated)
-        if observation.noise > _MOST_HINTED_NOISE and "jpeg" not in observation.kinds:
-            hint = Hint(0 * z, frozenset(), sigma)
-        return self.refine(z, sigma, hint, observation.origin), z - x
+        hint = Hint(z - x, observation.kinds, observation.noise, observation.estimated)
+        return self.refine(z, sigma, hint, observation.origin), hint.correction
 
     def refine(
         self, x: Tensor, sigma: float, hint: Hint, origin: tuple[int, ...] = (0, 0)

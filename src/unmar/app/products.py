@@ -1,0 +1,70 @@
+"""The files that come of one restoration."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unmar import atomic, files, views
+from unmar.app.request import Request
+from unmar.result import Result
+
+Content = files.Picture | bytes
+
+
+@dataclass(frozen=True)
+class Products:
+    """The name of each file by its role, and its content by its path."""
+
+    names: dict[str, Any]
+    contents: dict[Path, Content]
+
+    @classmethod
+    def of(cls, result: Result, request: Request, source: Path, path: Path) -> "Products":
+        """The restored image goes to `path`, and the rest beside it."""
+        pages = result.pages or (result,)
+        planned: dict[str, tuple[Path, Content]] = {"output": (path, result.picture)}
+        for number, page in enumerate(pages, 1):
+            for name in ("psf", "mask") * (request.operator is None):
+                if getattr(page, name) is not None and getattr(request, name) is None:
+                    role = f"page{number}.{name}" if number > 1 else name
+                    planned[role] = companion(path, role, getattr(page, name))
+        for name in ("lower", "upper", "std") * request.uncertainty:
+            planned[name] = companion(path, name, *(getattr(page, name) for page in pages))
+        if result.history:
+            sheet = np.asarray(views.history_sheet(result.history))
+            planned["history"] = path.with_suffix(".history.png"), files.Picture(sheet)
+        if request.report:
+            from unmar.app import report
+
+            html = report.page(pages[0], source.name, request.command(source), len(pages))
+            planned["report"] = path.with_suffix(".html"), html
+        names: dict[str, Any] = {role: where.name for role, (where, _) in planned.items()}
+        contents = dict(planned.values())
+        for index in range(request.draws):
+            where = path.with_suffix(f".draw{index + 1}{path.suffix}")
+            draws = [replace(page.picture, pixels=page.draws[index]) for page in pages]
+            contents[where] = files.stacked(draws)
+            names.setdefault("draws", []).append(where.name)
+        return cls(names, contents)
+
+    def write(self) -> None:
+        for path, content in self.contents.items():
+            write(path, content)
+
+
+def companion(path: Path, name: str, *pages: np.ndarray) -> tuple[Path, files.Picture]:
+    """NAME.psf.tif and the like, beside a result: a mask as a PNG, numbers as a float32 TIFF."""
+    is_mask = pages[0].dtype == bool
+    pixels = (255 * x.astype(np.uint8) if is_mask else np.asarray(x, np.float32) for x in pages)
+    where = path.with_suffix(f".{name}.{'png' if is_mask else 'tif'}")
+    return where, files.stacked([files.Picture(values) for values in pixels])
+
+
+def write(path: Path, content: Content) -> None:
+    if isinstance(content, files.Picture):
+        files.write(path, content)
+    else:
+        with atomic.replacing(path) as file:
+            file.write(content)
