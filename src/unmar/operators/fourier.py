@@ -1,6 +1,7 @@
 """Circular convolution by real FFTs."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -51,3 +52,11 @@ def wrapped(x: Tensor, grid: Shape) -> Tensor:
         ramp = torch.linspace(0, 1, size - x.shape[-1], device=x.device, dtype=x.dtype)
         x = torch.cat([x, torch.lerp(x[..., -1:], x[..., :1], ramp)], dim=-1).mT
     return x.contiguous()
+
+
+@cache
+def cosine_matrix(size: int) -> Tensor:
+    """The orthonormal DCT in float64. Across colours, it parts brightness from tint."""
+    waves = torch.arange(size, dtype=torch.float64)
+    matrix = torch.cos(torch.pi * waves[:, None] * (waves + 0.5) / size)
+    return matrix / matrix.norm(dim=1, keepdim=True)

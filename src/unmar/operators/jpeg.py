@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from unmar.errors import InputError
 from unmar.operators.base import Operator, as_tensor
+from unmar.operators.fourier import cosine_matrix
 
 # Name: how many (rows, columns) of pixels share one chroma sample.
 SUBSAMPLINGS = {"4:4:4": (1, 1), "4:2:2": (1, 2), "4:4:0": (2, 1), "4:2:0": (2, 2)}
@@ -20,9 +21,7 @@ _LUMA = torch.tensor([0.299, 0.587, 0.114], dtype=torch.float64)
 _BLUE, _RED = torch.eye(3, dtype=torch.float64)[[2, 0]]
 _TO_YCBCR = torch.stack([_LUMA, (_BLUE - _LUMA) / 1.772, (_RED - _LUMA) / 1.402])
 _TO_RGB = _TO_YCBCR.inverse()
-_WAVES = torch.arange(8, dtype=torch.float64)
-DCT = torch.cos(torch.pi * _WAVES[:, None] * (_WAVES + 0.5) / 8) / 2
-DCT[0] /= 2**0.5
+_BLOCK_DCT = torch.kron(cosine_matrix(8), cosine_matrix(8))
 
 
 @cache
@@ -49,11 +48,11 @@ def luma(image: Tensor) -> Tensor:
 def block_dct(plane: Tensor) -> Tensor:
     """(..., 8 rows, 8 columns) to orthonormal DCT coefficients (..., rows, columns, 8, 8)."""
     blocks = plane.unflatten(-1, (-1, 8)).unflatten(-3, (-1, 8)).transpose(-3, -2)
-    return (blocks.flatten(-2) @ torch.kron(DCT, DCT).to(plane).T).unflatten(-1, (8, 8))
+    return (blocks.flatten(-2) @ _BLOCK_DCT.to(plane).T).unflatten(-1, (8, 8))
 
 
 def block_idct(coefficients: Tensor) -> Tensor:
-    blocks = coefficients.flatten(-2) @ torch.kron(DCT, DCT).to(coefficients)
+    blocks = coefficients.flatten(-2) @ _BLOCK_DCT.to(coefficients)
     return blocks.unflatten(-1, (8, 8)).transpose(-3, -2).flatten(-2).flatten(-3, -2)
 
 

@@ -3,13 +3,13 @@
 A small convolutional network cannot see that a pattern repeats. This can, so their errors differ.
 """
 
-from functools import cache, reduce
+from functools import reduce
 
-import numpy as np
 import torch
-from scipy.fft import dct
 from torch import Tensor
 from torch.nn import functional as F
+
+from unmar.operators.fourier import cosine_matrix
 
 _PATCH, _STRIDE, _REACH, _GROUP, _AT_ONCE = 7, 4, 10, 16, 256
 
@@ -18,8 +18,8 @@ def collaborative_wiener(y: Tensor, pilot: Tensor, sigma: float) -> Tensor:
     """For y (1, channels, height, width) with white noise, and a first estimate of the image."""
     if min(y.shape[-2:]) < 2 * _PATCH:
         return pilot
-    colours, across = _dct(y.shape[1]).to(y), _dct(_GROUP).to(y)
-    within = torch.kron(_dct(_PATCH), _dct(_PATCH)).to(y)
+    colours, across = cosine_matrix(y.shape[1]).to(y), cosine_matrix(_GROUP).to(y)
+    within = torch.kron(cosine_matrix(_PATCH), cosine_matrix(_PATCH)).to(y)
     both = (colours @ torch.cat([y, pilot]).flatten(2)).flatten(0, 1)
     taps = torch.arange(_PATCH, device=y.device)
     offsets = (y.shape[-1] * taps[:, None] + taps).flatten()
@@ -52,8 +52,3 @@ def _similar(grey: Tensor) -> Tensor:
     nearest = every.topk(_GROUP, largest=False).indices
     shifts = width * (nearest // side - _REACH) + nearest % side - _REACH
     return (width * rows[:, None] + columns).reshape(-1, 1) + shifts
-
-
-@cache
-def _dct(size: int) -> Tensor:
-    return torch.from_numpy(dct(np.eye(size), axis=0, norm="ortho")).contiguous()

@@ -24,6 +24,8 @@ from unmar.progress import track
 _JPEG_REMNANT = 0.3
 _NOISE_PER_DOUBT = 0.03
 _REFINE_BEFORE_STEPS = 1, 2, 3
+# As in ADMM, a data step starts beyond the prior's estimate, by this share of what that removed.
+_OVERSHOOT = 0.25
 
 
 @dataclass(frozen=True)
@@ -105,14 +107,16 @@ def _invert(
     noise = hypot(seen.noise, _NOISE_PER_DOUBT * min(max(diagnosis.doubt, 0), 0.6))
     gamma = diagnosis.gamma if kinds == {"blur"} else 1
     observation = Linear(seen.operator, seen.data, noise, kinds, gamma, estimated)
-    x, first = observation.start(), seen.operator.guess(seen.data)
+    first = seen.operator.guess(seen.data)
+    x = beyond = observation.start()
     for index, sigma in enumerate(track(observation.sigmas(), "restoring")):
         if refitting and index in _REFINE_BEFORE_STEPS:
             assert seen.psf is not None
             blurred, sharp = (to_light(image, gamma) for image in (seen.y, seen.frame(x)))
             seen = replace(seen, psf=refine_kernel(blurred, sharp, seen.psf, seen.noise))
             observation = replace(observation, operator=seen.operator)
-        earlier, (x, change) = x, stepper.step(observation, x, sigma)
+        earlier, (x, change) = x, stepper.step(observation, beyond, sigma)
+        beyond = torch.lerp(x, beyond + change, -_OVERSHOOT)
     if settled is None:
         drift = 0.0
         if seen.psf is not None and unrefined is not None:

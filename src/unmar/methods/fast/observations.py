@@ -68,7 +68,7 @@ class Linear:
         first, last = max(0.12, 2 * self.noise), max(0.02, 1.2 * self.noise)
         count = 6 if "blur" in self.kinds else 4
         if self._plain_blur:
-            first, last = max(0.08, 2 * self.noise), 1.2 * last
+            first, last = max(0.09, 2 * self.noise), 1.2 * last
             count = 4 if self.estimated else 3
         return np.geomspace(first, last, count).tolist()
 
