@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import convolve, hook, matrix
+from skimage.restoration import wiener
 
 from unmar.operators import Chain, Convolution, Downsample, Mask, Resize
 from unmar.solvers import conjugate_gradients, least_squares, proximal
@@ -46,10 +47,12 @@ def test_least_squares_undoes_an_enlargement():
     np.testing.assert_allclose(least_squares(enlarge, enlarge(x)), x, atol=1e-4)
 
 
-@pytest.mark.parametrize("boundary", ["periodic", "unknown"])
-def test_the_quick_start_recovers_flat_patches_in_place(boundary):
-    scene = np.kron(np.random.default_rng(0).random((7, 8)), np.ones((13, 13)))
-    y = torch.tensor(convolve(scene, hook(), boundary))
-    blur = Convolution(hook(), y.shape, boundary)
-    truth, found = blur.frame(torch.tensor(scene)), sharpened(blur, y[None, None], 0.005)[0, 0]
-    assert (blur.frame(found) - truth).std() < 0.15 * (y - truth).std()
+def test_the_quick_start_beats_the_best_wiener_filter_on_flat_patches():
+    rng = np.random.default_rng(0)
+    scene = np.kron(rng.random((3, 7, 8)), np.ones((1, 13, 13))) / 4
+    scene += scene.sum(0)
+    y = np.stack([convolve(plane, hook(), "periodic") for plane in scene])
+    y += 0.01 * rng.standard_normal(y.shape)
+    found = sharpened(torch.tensor(y)[None], torch.tensor(hook()), 0.01)[0].numpy()
+    linear = [[wiener(plane, hook(), balance) for plane in y] for balance in (1e-3, 1e-2, 1e-1)]
+    assert np.std(found - scene) < 0.7 * min(np.std(x - scene) for x in linear)

@@ -126,8 +126,10 @@ def linear(rng: np.random.Generator, truth: Tensor, kinds: frozenset[str]) -> Re
     in_light = estimated and kinds == {"blur"} and rng.random() < 0.3
     y = damage.in_linear_light(rng, truth, operator) if in_light else operator(truth)
     y, std = damage.recorded(rng, y, std, 0.15 * (kinds == {"blur"}))
-    model = assumed[0] if kinds == {"blur"} else Chain(*assumed, *rest)
     gamma = 2.2 if in_light and rng.random() < 0.7 else 1
+    # In a chain, circular blur gets no quick start, and so stands in for an unknown border.
+    is_bare = kinds == {"blur"} and (gamma != 1 or rng.random() < 0.4)
+    model = assumed[0] if is_bare else Chain(*assumed, *rest)
     std *= rng.uniform(0.9, 1.15)
     return Restoration(truth, Linear(model, y, std, kinds, gamma, estimated), margin)
 

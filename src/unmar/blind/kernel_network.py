@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from unmar.blind.kernel_fit import fit_kernel, neighbourhood, unit_sum
 from unmar.networks.unet import UNet, high_pass
-from unmar.operators.fourier import fast_shape, filtered, transfer_function, wrapped
+from unmar.operators.fourier import fast_shape, filtered, transfer_function
 from unmar.solvers.edges import gradients, roughness
 from unmar.solvers.proximal import complete
 
@@ -124,15 +124,24 @@ def deconvolve(guess: Guess) -> Canvas:
     transfer = transfer_function(guess.kernel, grid)
     weight = roughness(grid, seen) * (guess.noise**2 + 0.005**2) / 0.06**2
     power = transfer.abs().square()
-    scene = wrapped(guess.sharp, grid)
+    scene = _wrapped(guess.sharp, grid)
     predicted = filtered(scene, transfer, grid)
     inverse = 1 / (power + 3 * weight)
-    misfit = wrapped(guess.blurred, grid) - predicted
-    misfit = complete(misfit, 1 - seen, 3 * weight * inverse, 0, 8)
+    misfit = complete(
+        _wrapped(guess.blurred, grid) - predicted, 1 - seen, 3 * weight * inverse, 0, 8
+    )
     blurred = predicted + misfit
     scene = scene + filtered(misfit, transfer.conj() * inverse, grid)
     plain = filtered(blurred, transfer.conj() / (power + weight), grid)
     return Canvas(blurred, scene, plain, seen, transfer)
+
+
+def _wrapped(x: Tensor, grid: tuple[int, ...]) -> Tensor:
+    """x extended to a circular grid by a ramp from each edge to the opposite one."""
+    for size in reversed(grid):
+        ramp = torch.linspace(0, 1, size - x.shape[-1], device=x.device)
+        x = torch.cat([x, torch.lerp(x[..., -1:], x[..., :1], ramp)], dim=-1).mT
+    return x.contiguous()
 
 
 def _context(guess: Guess) -> Tensor:

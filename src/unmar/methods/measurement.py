@@ -17,6 +17,8 @@ from unmar.operators import Chain, Convolution, Identity, Mask, Operator, Resize
 from unmar.operators.base import last_axes
 from unmar.operators.extension import Extension
 
+_BROAD_AREA = 700
+
 
 @dataclass(frozen=True)
 class Measurement:
@@ -71,6 +73,11 @@ class Measurement:
         return self.y if self.known is None else self.y * self.known
 
     @property
+    def is_broad(self) -> bool:
+        """Whether the kernel spreads light over hundreds of pixels, as heavy defocus does."""
+        return self.psf is not None and bool(np.square(self.psf).sum() < 1 / _BROAD_AREA)
+
+    @property
     def differences_boundary(self) -> str:
         """How a smoothness prior treats the frame, so that one basis suits it and the blur."""
         return "periodic" if self.boundary == "periodic" else "reflexive"
@@ -121,7 +128,7 @@ def measure(job: Job, y: Tensor, noise: float, jpeg_error: float) -> Measurement
         # Noise that was enlarged with the image is white again.
         noise = max(noise, estimate_noise(seen.y))
     if job.told.noise is None and seen.psf is not None:
-        noise = deblurring_noise(seen.y, noise)
+        noise = deblurring_noise(seen.y, noise, seen.is_broad)
     return replace(seen, noise=max(noise, jpeg_error, LEAST_NOISE))
 
 

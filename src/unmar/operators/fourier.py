@@ -46,14 +46,6 @@ def filtered(x: Tensor, spectrum: Tensor, shape: Shape, prescaled: bool = False)
     return torch.fft.irfftn(product, shape, norm="forward" if prescaled else "backward")
 
 
-def wrapped(x: Tensor, grid: Shape) -> Tensor:
-    """An image extended to a circular grid by a ramp from each edge to the opposite one."""
-    for size in reversed(grid):
-        ramp = torch.linspace(0, 1, size - x.shape[-1], device=x.device, dtype=x.dtype)
-        x = torch.cat([x, torch.lerp(x[..., -1:], x[..., :1], ramp)], dim=-1).mT
-    return x.contiguous()
-
-
 @cache
 def cosine_matrix(size: int) -> Tensor:
     """The orthonormal DCT in float64. Across colours, it parts brightness from tint."""

@@ -1,4 +1,4 @@
-"""Deconvolution that keeps strong edges and flattens the rest, by FFTs alone."""
+"""Circular deconvolution that keeps strong edges and flattens the rest, by FFTs alone."""
 
 from collections.abc import Callable, Iterable
 
@@ -6,10 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unmar.operators import Convolution
-from unmar.operators.fourier import cosine_matrix, fast_shape, filtered, transfer_function, wrapped
+from unmar.operators.fourier import cosine_matrix, transfer_function
 from unmar.operators.jpeg import mix_channels
-from unmar.solvers.proximal import proximal
 
 # The size of gradient that each round of `sharpened` takes for an edge.
 _EDGES = np.geomspace(0.2, 0.04, 5)
@@ -17,28 +15,19 @@ _EDGES = np.geomspace(0.2, 0.04, 5)
 _STIFFNESS = 1, 4, 4
 
 
-def sharpened(blur: Convolution, y: Tensor, noise: float) -> Tensor:
-    """A quick estimate of the scene, for a blur whose boundary is periodic or unknown."""
-    colours, stiffness = (
-        cosine_matrix(y.shape[1]),
-        y.new_tensor(_STIFFNESS)[: y.shape[1], None, None],
-    )
-    scene = y = mix_channels(colours, y)
-    couplings = ((noise / _EDGES) ** 2).tolist()
-    if blur.boundary == "periodic":
-        transfer = transfer_function(blur.psf.to(y), blur.input_shape)
-    else:
-        # A first solution supplies the part of the circle that the frame did not record.
-        grid, last = fast_shape(blur.input_shape), [n - 1 for n in blur.psf.shape]
-        transfer = transfer_function(blur.psf.to(y), grid, last)
-        scene = wrapped(proximal(blur, y, blur.guess(y), couplings[1], iterations=12), grid)
-        whole = filtered(scene, transfer, grid)
-        whole[..., : y.shape[-2], : y.shape[-1]] = y
-        y, scene = whole, wrapped(blur.guess(y), grid)
+def sharpened(y: Tensor, psf: Tensor, noise: float) -> Tensor:
+    """A quick estimate of the scene behind y, (batch, 1 or 3, height, width)."""
+    colours, stiffness = cosine_matrix(y.shape[1]), y.new_tensor(_STIFFNESS[: y.shape[1]])
+    y = mix_channels(colours, y)
     scene = half_quadratic(
-        y, scene, transfer, couplings, lambda power, c: power / (power + noise**2 / c), stiffness
+        y,
+        y,
+        transfer_function(psf.to(y), y.shape[-2:]),
+        ((noise / _EDGES) ** 2).tolist(),
+        lambda power, coupling: power / (power + noise**2 / coupling),
+        stiffness[:, None, None],
     )
-    return mix_channels(colours.T, scene[..., : blur.input_shape[0], : blur.input_shape[1]])
+    return mix_channels(colours.T, scene)
 
 
 def half_quadratic(

@@ -110,7 +110,8 @@ def _invert(
     first = seen.operator.guess(seen.data)
     x = beyond = observation.start()
     for index, sigma in enumerate(track(observation.sigmas(), "restoring")):
-        if refitting and index in _REFINE_BEFORE_STEPS:
+        # A broad kernel has more taps than its smooth image can settle.
+        if refitting and index in _REFINE_BEFORE_STEPS and not seen.is_broad:
             assert seen.psf is not None
             blurred, sharp = (to_light(image, gamma) for image in (seen.y, seen.frame(x)))
             seen = replace(seen, psf=refine_kernel(blurred, sharp, seen.psf, seen.noise))

@@ -60,33 +60,33 @@ class Linear:
     origin = (0, 0)
 
     def start(self) -> Tensor:
-        if blur := self._plain_blur:
-            return sharpened(blur, self.y, self.noise)
+        if blur := self._circular:
+            return sharpened(self.y, blur.psf, self.noise)
         return self.operator.guess(self.y)
 
     def sigmas(self) -> list[float]:
         first, last = max(0.12, 2 * self.noise), max(0.02, 1.2 * self.noise)
-        count = 6 if "blur" in self.kinds else 4
-        if self._plain_blur:
-            first, last = max(0.09, 2 * self.noise), 1.2 * last
-            count = 4 if self.estimated else 3
-        return np.geomspace(first, last, count).tolist()
+        if self._circular:
+            return np.geomspace(max(0.09, 2 * self.noise), 1.2 * last, 3 + self.estimated).tolist()
+        return np.geomspace(first, last, 6 if "blur" in self.kinds else 4).tolist()
 
     @property
-    def _plain_blur(self) -> Convolution | None:
-        """For these, a few FFTs give so good a start that half of the prior's steps are saved."""
+    def _circular(self) -> Convolution | None:
+        """For such blur, a few FFTs give so good a start that half of the steps are saved.
+
+        With an unknown border, that start would leave a ripple at the frequencies that were erased.
+        """
         blur = self.operator
-        if isinstance(blur, Convolution) and blur.boundary in ("periodic", "unknown"):
-            return blur if self.gamma == 1 else None
+        if isinstance(blur, Convolution) and blur.boundary == "periodic" and self.gamma == 1:
+            return blur
         return None
 
     def data_step(self, x: Tensor, sigma: float) -> Tensor:
         weight = _PRIOR_WEIGHT * (self.noise / sigma) ** 2
-        if self._plain_blur:
-            # The start has already found most of what lies beyond the frame.
-            return proximal(self.operator, self.y, x, weight, iterations=6)
         if self.gamma == 1:
-            return proximal(self.operator, self.y, x, weight)
+            # Each step goes on from the last one's border, so blur alone needs few iterations.
+            iterations = 12 if isinstance(self.operator, Convolution) else 30
+            return proximal(self.operator, self.y, x, weight, iterations=iterations)
         # The misfit is the camera's, and the step that mends it is the linear model's. Solving in
         # light instead would flood the shadows with the highlights' noise.
         operator = self._unspoilt
