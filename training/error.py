@@ -40,8 +40,8 @@ Example = tuple[Tensor, Tensor, Tensor]
 def damaged(rng: np.random.Generator, truth: Tensor, kinds: set[str]) -> tuple[Tensor, Told]:
     y, kernel, scale, shape = truth, None, 1, truth.shape[-2:]
     if "blur" in kinds:
-        radius = round(damage.log_uniform(rng, 7, 36))
-        kernel = damage.kernel(rng, 2 * min(radius, 32) + 1, stretched=True)
+        radius = min(round(damage.log_uniform(rng, 7, 36)), 32)
+        kernel = damage.kernel(rng, 2 * radius + 1, stretched=True)
         blur = Convolution(kernel, shape)
         y = damage.in_linear_light(rng, y, blur) if rng.random() < 0.12 else blur(y)
     if "lowres" in kinds:
@@ -128,8 +128,8 @@ def calibrate(network: ErrorNetwork, cases: list[Example]) -> None:
 
 
 def main() -> None:
-    parser = loop.arguments(__doc__, "error", steps=2000)
-    parser.add_argument("--examples", type=int, default=480)
+    parser = loop.arguments(__doc__, "error", steps=2600)
+    parser.add_argument("--examples", type=int, default=870)
     options = parser.parse_args()
     counts = options.examples, options.examples // 3
     seen, unseen = seen_and_unseen(options, counts, partial(Photographs, drawn=0.03), example)
@@ -156,8 +156,9 @@ def main() -> None:
         columns = zip(*(crop(rng) for _ in range(BATCH)), strict=True)
         maps, context, error = (torch.stack(column).to(options.device) for column in columns)
         below, above, std = network(maps, context)
-        # Scaled by the widths, so that smooth places and mild damage count as much as the rest.
-        scale = (below + above).detach().mean((1, 2, 3), keepdim=True) + 0.01
+        # Scaled by widths and errors, so that neither heavy damage nor a few failures dominate.
+        width = (below + above).detach().mean((1, 2, 3), keepdim=True) + 0.01
+        scale = width / 2 + 2 * error.square().mean((1, 2, 3), keepdim=True).sqrt()
         ratio = (error.abs() + 5e-4) / std
         surprise = std.log() + F.huber_loss(ratio, 0 * ratio, reduction="none", delta=3)
         return (interval_score(below, above, error) / scale).mean() + 0.2 * surprise.mean()

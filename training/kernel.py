@@ -170,7 +170,7 @@ def power(spectrum: Tensor) -> Tensor:
 
 
 def main() -> None:
-    options = loop.arguments(__doc__, "kernel", steps=29_000).parse_args()
+    options = loop.arguments(__doc__, "kernel", steps=36_000).parse_args()
     train, held_out = split(options.photographs)
     photographs, others = Photographs(train, drawn=0.06), Photographs(held_out)
     torch.manual_seed(options.seed)

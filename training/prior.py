@@ -1,7 +1,7 @@
 """Train the built-in diffusion prior. Run it again with the same options to resume.
 
-It first learns to remove white noise. After a fifth of the steps, two thirds of each batch
-are the `fast` method's own iterates on simulated damage, so it learns the errors it will meet.
+It first learns to remove white noise. After a fifth of the steps, over half of each batch
+is the `fast` method's own iterates on simulated damage, so it learns the errors it will meet.
 """
 
 from argparse import BooleanOptionalAction

@@ -138,7 +138,7 @@ class _Actions:
             request = Request(
                 "+".join(damage) or None, scale=scale, prior=self.prior.name, report=True
             )
-            options = {"mask": mask, "prior": self.prior, "device": self.device}
+            options: dict[str, Any] = {"mask": mask, "prior": self.prior, "device": self.device}
             result = pipeline.restore(picture, **request.options | options)
         suffix = files.lossless_suffix(name, picture)
         output = Path(tempfile.mkdtemp(dir=self.folder)) / f"{name.stem}.restored{suffix}"
