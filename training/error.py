@@ -80,8 +80,8 @@ def example(rng: np.random.Generator, photographs: Photographs) -> Example:
 
 
 def with_grain(rng: np.random.Generator, context: Tensor, error: Tensor) -> Tensor:
-    """Blur, JPEG and shrinking erase a camera's grain, which most images for training lack."""
-    if not context[:3].any() or rng.random() > 0.3:
+    """Every kind of damage erases a camera's grain, which most images for training lack."""
+    if not context[:4].any() or rng.random() > 0.3:
         return error
     return (
         error
