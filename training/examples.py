@@ -22,11 +22,8 @@ def seen_and_unseen(
     make: Callable[[np.random.Generator, Photographs], Example],
 ) -> list[list[Example]]:
     """From the photographs to train on, and from those held out. A run that stops can resume."""
-    store, folders, load = (
-        options.output.with_suffix(".examples"),
-        split(options.photographs),
-        cache(load),
-    )
+    store, folders = options.output.with_suffix(".examples"), split(options.photographs)
+    load = cache(load)
 
     def kept(part: int, index: int) -> Example:
         seed = 2 * options.seed + part

@@ -14,9 +14,10 @@ from torch.nn import functional as F
 
 from training import damage, loop
 from training.photographs import Photographs, split
-from unmar.blind.kernel import Pyramid, centred, resized, starts
+from unmar.blind.kernel import resized, starts
 from unmar.blind.kernel_fit import centroid, resampled
 from unmar.blind.kernel_network import Guess, KernelNetwork
+from unmar.blind.pyramid import Pyramid, centred
 from unmar.networks import weights
 from unmar.operators import Convolution
 

@@ -107,9 +107,8 @@ class Diagnosis:
         """The parameters of each kind of damage, as plain numbers and strings."""
         found: dict[str, dict[str, Any]] = {kind: {} for kind in self.damage}
         if self.psf is not None:
-            widest, narrowest = spread(self.psf)
-            found.setdefault("blur", {}).update(length=12**0.5 * widest, width=12**0.5 * narrowest)
-            found["blur"].update(gamma=self.gamma)
+            length, width = (round(12**0.5 * std, 3) for std in spread(self.psf))
+            found.setdefault("blur", {}).update(length=length, width=width, gamma=self.gamma)
         if "jpeg" in found and (jpeg := self.compression):
             found["jpeg"].update(
                 quality=jpeg.quality, subsampling=jpeg.subsampling, offset=jpeg.offset

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
-from math import ceil, log2
 
 import numpy as np
 import torch
@@ -10,10 +9,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from unmar.blind.evidence import implausibility
-from unmar.blind.kernel_fit import centroid, resampled, unit_sum
 from unmar.blind.kernel_network import Guess, KernelNetwork
 from unmar.blind.noise import deblurring_noise
 from unmar.blind.polish import polish
+from unmar.blind.pyramid import Pyramid, centred
 from unmar.blind.regions import REGION, busiest, may_be_print
 from unmar.networks import weights
 from unmar.operators import psf
@@ -21,7 +20,6 @@ from unmar.operators.gamma import to_light
 from unmar.progress import track
 
 LARGEST_RADIUS = 50
-_COARSEST_RADIUS = 5.5
 # The search starts from a dot, a disc and these lines: (length over the coarsest support, angle).
 _STARTS = [(0.65, angle) for angle in (0, 45, 90, 135)] + [(0.4, angle) for angle in (22, 112)]
 # By levels left to go: how many kernels survive, the sizes that each is tried at, and the rounds.
@@ -52,50 +50,6 @@ class Estimate:
         return self.spectral_gain + self.sparsity_gain
 
 
-class Pyramid:
-    """Images (batch, channels, height, width) at scales a factor of sqrt 2 apart.
-
-    At the coarsest, a kernel of the given radius is only a few pixels wide.
-    """
-
-    def __init__(self, blurred: Tensor, noise: Tensor, radius: int) -> None:
-        grey = blurred.mean(1, keepdim=True)
-        self._mean = grey.mean((2, 3), keepdim=True)
-        self._gain = 0.25 / grey.std((2, 3), keepdim=True).clamp_min(0.02)
-        self._blurred, self._radius = blurred, radius
-        self._noise = self._gain * noise.reshape(-1, 1, 1, 1) / blurred.shape[1] ** 0.5
-        levels = max(ceil(2 * log2(radius / _COARSEST_RADIUS)), 1)
-        self.scales = [2 ** (-level / 2) for level in range(levels, -1, -1)]
-
-    def view(self, image: Tensor, scale: float) -> Tensor:
-        """An image of the same scene in grey, with the pyramid's contrast, at a scale."""
-        grey = self._gain * (image.mean(1, keepdim=True) - self._mean)
-        if scale == 1:
-            return grey
-        return F.interpolate(grey, scale_factor=scale, mode="bicubic", antialias=True)
-
-    def enter(self, scale: float, coarser: Guess | None = None) -> Guess:
-        """The first guess at a scale: the coarser guess, enlarged and recentred, or no blur."""
-        blurred, radius = self.view(self._blurred, scale), ceil(self._radius * scale)
-        if coarser is None:
-            sharp, kernel = blurred, F.pad(torch.ones_like(self._gain), [radius] * 4)
-        else:
-            zoom, offset = scale / coarser.scale, centroid(coarser.kernel)
-            # Each level drops a fraction of a pixel at its far edge, so their middles differ.
-            new, old = (offset.new_tensor(x.shape[-2:]) for x in (blurred, coarser.blurred))
-            middle = (new / zoom - old) / 2 - offset
-            sharp = resampled(coarser.sharp, blurred.shape[-2:], zoom, middle, "border")
-            kernel = centred(coarser.kernel, radius, zoom)
-        noise = scale * self._noise.expand(len(sharp), -1, -1, -1)
-        return Guess(blurred.expand_as(sharp), noise, sharp, kernel, scale)
-
-
-def centred(kernel: Tensor, radius: int, zoom: float = 1) -> Tensor:
-    """The kernel magnified about its centroid, which moves to the middle tap."""
-    shape = (2 * radius + 1,) * 2
-    return unit_sum(resampled(kernel, shape, zoom, centroid(kernel), "zeros").relu())
-
-
 @cache
 def _shipped_network() -> KernelNetwork:
     return weights.load(KernelNetwork, weights.SHIPPED / "kernel.safetensors")
@@ -118,16 +72,13 @@ def estimate_kernel(image: Tensor, noise: float) -> Estimate:
     rough = _searched(Pyramid(wide, level, radius // 2)).kernel
     guess = replace(pyramid.enter(0.5), kernel=rough)
     for scale in 0.5, *pyramid.scales[-2:]:
-        guess = pyramid.enter(scale, guess)
-        for _ in range(3):
-            guess = _shipped_network()(guess)
+        guess = _after(3, pyramid.enter(scale, guess))
     return _concluded(guess, pyramid, may_be_print(region))
 
 
 def _searched(pyramid: Pyramid) -> Guess:
     """Refine several kernels side by side, and drop the least plausible as the scale gets finer."""
     guess = starts(pyramid.enter(pyramid.scales[0]))
-    network = _shipped_network().to(guess.kernel.device)
     for level, scale in enumerate(track(pyramid.scales, "estimating the blur")):
         rounds = _COARSE_ROUNDS
         if level and (plan := _PLAN.get(len(pyramid.scales) - 1 - level)):
@@ -135,9 +86,15 @@ def _searched(pyramid: Pyramid) -> Guess:
             guess = resized(pyramid.enter(scale, _best(guess, survivors)), sizes)
         elif level:
             guess = pyramid.enter(scale, guess)
-        for _ in range(rounds):
-            guess = network(guess)
+        guess = _after(rounds, guess)
     return _best(guess, 1)
+
+
+def _after(rounds: int, guess: Guess) -> Guess:
+    network = _shipped_network().to(guess.kernel.device)
+    for _ in range(rounds):
+        guess = network(guess)
+    return guess
 
 
 def _concluded(guess: Guess, pyramid: Pyramid, is_print: bool) -> Estimate:
@@ -168,7 +125,7 @@ def in_best_light(image: Tensor, noise: float, plain: Estimate) -> Estimate:
         return plain
     light = to_light(image, _GAMMA)
     region = light[(..., *busiest(image, REGION))]
-    guess = Pyramid(region, image.new_tensor(noise), max(plain.psf.shape) // 2).enter(1)
+    guess = Pyramid(region, image.new_tensor(noise), max(plain.psf.shape) // 2 + 1).enter(1)
     none, same = implausibility(_with_kernels(guess, [_DOT, plain.psf]))[1].tolist()
     if none - same < plain.sparsity_gain - 0.02:
         return plain
@@ -240,7 +197,7 @@ def refine_kernel(blurred: Tensor, sharp: Tensor, kernel: np.ndarray, noise: flo
         kernel=blurred.new_tensor(np.pad(kernel, margins))[None, None],
         rounds=1,
     )
-    refined = centred(polish(_shipped_network()(guess)).kernel, radius)[0, 0].cpu().numpy()
+    refined = centred(polish(_after(1, guess)).kernel, radius)[0, 0].cpu().numpy()
     return psf.normalised(
         refined[tuple(slice(m, m + n) for (m, _), n in zip(margins, kernel.shape, strict=True))]
     )
