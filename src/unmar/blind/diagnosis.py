@@ -31,7 +31,7 @@ _SUPPORT = [-0.3, -0.08, 0.05, 0.25], [-_MOST_SUPPORT, 0, 0, _MOST_SUPPORT]
 _DRAWING_DOUBT = 15
 _LEAST_SPREAD = 0.8
 # Softness that disappears when a photograph is shown this large is not damage.
-_VIEWING_SIDE = 1600
+_VIEWING_SIDE = 2048
 
 
 def diagnose(
