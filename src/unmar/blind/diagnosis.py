@@ -12,7 +12,8 @@ from unmar.blind.camera_noise import CameraNoise, camera_noise
 from unmar.blind.enlargement import find_enlargement
 from unmar.blind.findings import KINDS, Diagnosis, Told
 from unmar.blind.jpeg import Compression, find_compression
-from unmar.blind.kernel import Estimate, estimate_kernel, in_best_light
+from unmar.blind.kernel import Estimate, estimate_kernel
+from unmar.blind.light import in_best_light
 from unmar.blind.mask import find_missing
 from unmar.blind.noise import deblurring_noise, estimate_noise
 from unmar.blind.regions import REGION, SMALLEST_SIDE, busiest, flat_share, has_outlines

@@ -12,11 +12,10 @@ from unmar.blind.evidence import implausibility
 from unmar.blind.kernel_network import Guess, KernelNetwork
 from unmar.blind.noise import deblurring_noise
 from unmar.blind.polish import polish
-from unmar.blind.pyramid import Pyramid, centred
+from unmar.blind.pyramid import Pyramid, centred, squared
 from unmar.blind.regions import REGION, busiest, may_be_print
 from unmar.networks import weights
 from unmar.operators import psf
-from unmar.operators.gamma import to_light
 from unmar.progress import track
 
 LARGEST_RADIUS = 50
@@ -26,9 +25,7 @@ _STARTS = [(0.65, angle) for angle in (0, 45, 90, 135)] + [(0.4, angle) for angl
 _PLAN = {3: (3, (1, 0.75, 1.3, -1), 4), 2: (2, (1, 0.85, 1.2), 3), 1: (2, (1,), 3), 0: (1, (1,), 3)}
 _COARSE_ROUNDS = 5
 _DOT = np.ones((1, 1))
-_GAMMA, _SURE_ENOUGH = 2.2, 0.2
-# Above this noise, the choice of gamma changes little and cannot be made reliably.
-_MOST_NOISE_FOR_GAMMA = 0.016
+_SURE_ENOUGH = 0.2
 
 
 @dataclass(frozen=True)
@@ -55,14 +52,17 @@ def _shipped_network() -> KernelNetwork:
     return weights.load(KernelNetwork, weights.SHIPPED / "kernel.safetensors")
 
 
+def largest_radius(region: Tensor) -> int:
+    return min(min(region.shape[-2:]) // 7, LARGEST_RADIUS)
+
+
 def estimate_kernel(image: Tensor, noise: float) -> Estimate:
     """The blur kernel of the busiest region of an image (1, channels, height, width).
 
-    It is centred on its centroid. The radius is at most a seventh of the shorter side, and at
-    most LARGEST_RADIUS.
+    It is centred on its centroid.
     """
     region = image[(..., *busiest(image, REGION))]
-    radius = min(min(region.shape[-2:]) // 7, LARGEST_RADIUS)
+    radius = largest_radius(region)
     pyramid = Pyramid(region, image.new_tensor(noise), radius)
     if image.numel() < 2 * region.numel() or radius < LARGEST_RADIUS:
         return _concluded(_searched(pyramid), pyramid, may_be_print(region))
@@ -74,6 +74,16 @@ def estimate_kernel(image: Tensor, noise: float) -> Estimate:
     for scale in 0.5, *pyramid.scales[-2:]:
         guess = _after(3, pyramid.enter(scale, guess))
     return _concluded(guess, pyramid, may_be_print(region))
+
+
+def likeliest(shapes: list[np.ndarray], region: Tensor, noise: float) -> Estimate:
+    """Refine whichever of these rough kernels best fits the region's spectrum."""
+    radius = max(max(shape.shape) for shape in shapes) // 2 + 2
+    pyramid = Pyramid(region, region.new_tensor(noise), radius)
+    guess = _with_kernels(pyramid.enter(1), [psf.normalised(shape) for shape in shapes])
+    guess = replace(guess, kernel=centred(guess.kernel, radius))
+    guess = guess.select(implausibility(guess)[0].argmin()[None])
+    return _concluded(_after(5, guess), pyramid, is_print=False)
 
 
 def _searched(pyramid: Pyramid) -> Guess:
@@ -116,24 +126,6 @@ def _concluded(guess: Guess, pyramid: Pyramid, is_print: bool) -> Estimate:
     return Estimate(psf.normalised(psf.trimmed(kernel)), spectral, sparsity, doubt)
 
 
-def in_best_light(image: Tensor, noise: float, plain: Estimate) -> Estimate:
-    """The estimate itself or, if that leaves clearly sparser edges, one made in linear light.
-
-    A camera blurs light and then encodes it. Editors, and sensors' raw data, blur stored values.
-    """
-    if noise > _MOST_NOISE_FOR_GAMMA:
-        return plain
-    light = to_light(image, _GAMMA)
-    region = light[(..., *busiest(image, REGION))]
-    guess = Pyramid(region, image.new_tensor(noise), max(plain.psf.shape) // 2 + 1).enter(1)
-    none, same = implausibility(_with_kernels(guess, [_DOT, plain.psf]))[1].tolist()
-    if none - same < plain.sparsity_gain - 0.02:
-        return plain
-    rival = estimate_kernel(light, noise)
-    lead = rival.sparsity_gain - plain.sparsity_gain + 0.3 * (plain.doubt - rival.doubt)
-    return replace(rival, gamma=_GAMMA) if lead > 0.035 else plain
-
-
 def _from_edges_alone(pyramid: Pyramid) -> Guess:
     """Print is flat between sharp edges, so L0 can succeed on it where the network is lost."""
     guess, cost = None, 0.02
@@ -156,11 +148,9 @@ def _with_rivals(guess: Guess) -> Guess:
 
 
 def _with_kernels(guess: Guess, kernels: list[np.ndarray]) -> Guess:
-    """One copy of the guess for each kernel, of odd sides no longer than its own kernel's."""
-    size = guess.kernel.shape[-1]
-    padded = [np.pad(kernel, [((size - n) // 2,) for n in kernel.shape]) for kernel in kernels]
+    """One copy of the guess for each kernel."""
     copies = guess.select(torch.zeros(len(kernels), dtype=torch.long))
-    return replace(copies, kernel=guess.kernel.new_tensor(np.stack(padded))[:, None])
+    return replace(copies, kernel=squared(kernels, guess.kernel.shape[-1]).to(guess.kernel))
 
 
 def starts(guess: Guess) -> Guess:
@@ -189,15 +179,13 @@ def refine_kernel(blurred: Tensor, sharp: Tensor, kernel: np.ndarray, noise: flo
     """One more round of each kind, from a better sharp image. The kernel keeps its shape."""
     window = (..., *busiest(blurred, REGION))
     radius = max(kernel.shape) // 2
-    margins = [(radius - n // 2,) * 2 for n in kernel.shape]
     pyramid = Pyramid(blurred[window], blurred.new_tensor(noise), radius + 1)
     guess = replace(
         pyramid.enter(1),
         sharp=pyramid.view(sharp[window], 1),
-        kernel=blurred.new_tensor(np.pad(kernel, margins))[None, None],
+        kernel=squared([kernel], 2 * radius + 1).to(blurred),
         rounds=1,
     )
     refined = centred(polish(_after(1, guess)).kernel, radius)[0, 0].cpu().numpy()
-    return psf.normalised(
-        refined[tuple(slice(m, m + n) for (m, _), n in zip(margins, kernel.shape, strict=True))]
-    )
+    taps = (slice(radius - n // 2, radius + n // 2 + 1) for n in kernel.shape)
+    return psf.normalised(refined[tuple(taps)])

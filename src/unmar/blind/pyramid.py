@@ -2,6 +2,7 @@
 
 from math import ceil, log2
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -54,3 +55,9 @@ def centred(kernel: Tensor, radius: int, zoom: float = 1) -> Tensor:
     """The kernel magnified about its centroid, which moves to the middle tap."""
     shape = (2 * radius + 1,) * 2
     return unit_sum(resampled(kernel, shape, zoom, centroid(kernel), "zeros").relu())
+
+
+def squared(kernels: list[np.ndarray], size: int) -> Tensor:
+    """(count, 1, size, size): each kernel in the middle of a square that is at least as large."""
+    margins = [[((size - n) // 2, (size - n + 1) // 2) for n in k.shape] for k in kernels]
+    return torch.from_numpy(np.stack(list(map(np.pad, kernels, margins))))[:, None]

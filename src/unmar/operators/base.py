@@ -29,6 +29,10 @@ def as_tensor(values: np.ndarray | Tensor) -> Tensor:
     return values.float() if values.is_floating_point() else values.double()
 
 
+def mix_channels(matrix: Tensor, image: Tensor) -> Tensor:
+    return (matrix.to(image) @ image.flatten(-2)).unflatten(-1, image.shape[-2:])
+
+
 def last_axes(slices: Iterable[slice]) -> Any:
     """An index that applies the slices to an array's last axes."""
     return (..., *slices)

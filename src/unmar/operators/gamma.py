@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-_TOE = 0.15
+GAMMA, _TOE = 2.2, 0.15
 
 
 def to_light(values: Tensor, gamma: float) -> Tensor:

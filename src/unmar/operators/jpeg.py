@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from unmar.errors import InputError
-from unmar.operators.base import Operator, as_tensor
+from unmar.operators.base import Operator, as_tensor, mix_channels
 from unmar.operators.fourier import cosine_matrix
 
 # Name: how many (rows, columns) of pixels share one chroma sample.
@@ -34,10 +34,6 @@ def quality_tables(quality: int) -> np.ndarray:
     tables = np.reshape(list(Image.open(stream).quantization.values()), (2, 8, 8))  # type: ignore[attr-defined]
     tables.flags.writeable = False
     return tables
-
-
-def mix_channels(matrix: Tensor, image: Tensor) -> Tensor:
-    return (matrix.to(image) @ image.flatten(-2)).unflatten(-1, image.shape[-2:])
 
 
 def luma(image: Tensor) -> Tensor:

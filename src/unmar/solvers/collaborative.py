@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from unmar.operators.base import mix_channels
 from unmar.operators.fourier import cosine_matrix
 
 _PATCH, _STRIDE, _REACH, _GROUP, _AT_ONCE = 7, 4, 10, 16, 256
@@ -20,7 +21,7 @@ def collaborative_wiener(y: Tensor, pilot: Tensor, sigma: float) -> Tensor:
         return pilot
     colours, across = cosine_matrix(y.shape[1]).to(y), cosine_matrix(_GROUP).to(y)
     within = torch.kron(cosine_matrix(_PATCH), cosine_matrix(_PATCH)).to(y)
-    both = (colours @ torch.cat([y, pilot]).flatten(2)).flatten(0, 1)
+    both = mix_channels(colours, torch.cat([y, pilot])).flatten(0, 1).flatten(1)
     taps = torch.arange(_PATCH, device=y.device)
     offsets = (y.shape[-1] * taps[:, None] + taps).flatten()
     total, weight = torch.zeros_like(both).chunk(2)
@@ -32,7 +33,7 @@ def collaborative_wiener(y: Tensor, pilot: Tensor, sigma: float) -> Tensor:
         trust = 1 / (gain.square().sum((2, 3), keepdim=True) + 1)
         total.index_add_(1, places, (across.T @ (trust * gain * noisy) @ within).flatten(1))
         weight.index_add_(1, places, trust.expand_as(gain).flatten(1))
-    return (colours.T @ (total / weight)).reshape(y.shape)
+    return mix_channels(colours.T, (total / weight).reshape(y.shape))
 
 
 def _similar(grey: Tensor) -> Tensor:

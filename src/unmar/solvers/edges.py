@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unmar.operators.base import mix_channels
 from unmar.operators.fourier import cosine_matrix, transfer_function
-from unmar.operators.jpeg import mix_channels
 
 # The size of gradient that each round of `sharpened` takes for an edge.
 _EDGES = np.geomspace(0.2, 0.04, 5)

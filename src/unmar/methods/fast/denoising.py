@@ -14,11 +14,9 @@ def denoise(
 ) -> tuple[Tensor, Tensor]:
     """The estimate, and an earlier one."""
     even, sigma = noise.evened(y), noise.std
-
-    def once(x: Tensor, level: float, grain: float | None) -> Tensor:
-        return stepper.refine(x, level, Hint(torch.zeros_like(x), frozenset(), level, grain=grain))
-
-    looks = [once(even, sigma, noise.grain) for _ in range(4 if thorough else 1 + stepper.turns)]
+    hint = Hint(torch.zeros_like(y), frozenset(), sigma, grain=noise.grain)
+    count = (4 if thorough else 2) if stepper.turns else 1
+    looks = [stepper.refine(even, sigma, hint) for _ in range(count)]
     x = torch.stack(looks).mean(0)
     if thorough and not noise.grain:
         # Clipping took away the noise's far side, which would bias a linear filter.

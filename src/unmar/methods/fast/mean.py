@@ -1,6 +1,7 @@
 """The posterior mean: JPEG is undone first, since it came last, and then everything linear."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from math import hypot
 
 import numpy as np
@@ -12,6 +13,7 @@ from unmar.blind.camera_noise import CameraNoise
 from unmar.blind.kernel import refine_kernel
 from unmar.blind.noise import estimate_noise
 from unmar.methods.base import Job
+from unmar.methods.fast.camera import InLight
 from unmar.methods.fast.denoising import denoise
 from unmar.methods.fast.observations import Linear, Observation, Quantised
 from unmar.methods.fast.steps import Stepper
@@ -85,7 +87,7 @@ def solve(job: Job, settled: Settled | None) -> Mean:
     if not job.is_noisy(noise):
         return replace(mean, settled=Settled(noise))
     camera: CameraNoise = replace(diagnosis.camera, std=noise)
-    x, earlier = denoise(y, camera, stepper, thorough=settled is None and stepper.turns)
+    x, earlier = denoise(y, camera, stepper, thorough=settled is None)
     observation = Linear(Identity(y.shape[-2:]), y, noise, kinds)
     return Mean(x, Settled(noise), (job.image, earlier, y - x), observation)
 
@@ -106,8 +108,9 @@ def _invert(
     # A doubtful kernel misfits the data as more noise would.
     noise = hypot(seen.noise, _NOISE_PER_DOUBT * min(max(diagnosis.doubt, 0), 0.6))
     gamma = diagnosis.gamma if kinds == {"blur"} else 1
-    observation = Linear(seen.operator, seen.data, noise, kinds, gamma, estimated)
-    first = seen.operator.guess(seen.data)
+    model = Linear if gamma == 1 else partial(InLight, gamma=gamma)
+    observation = model(seen.operator, seen.data, noise, kinds, estimated)
+    first = observation.guess
     x = beyond = observation.start()
     for index, sigma in enumerate(track(observation.sigmas(), "restoring")):
         # A broad kernel has more taps than its smooth image can settle.
@@ -118,6 +121,7 @@ def _invert(
             observation = replace(observation, operator=seen.operator)
         earlier, (x, change) = x, stepper.step(observation, beyond, sigma)
         beyond = torch.lerp(x, beyond + change, -_OVERSHOOT)
+        x = x.clamp_max(observation.white)
     if settled is None:
         drift = 0.0
         if seen.psf is not None and unrefined is not None:

@@ -1,22 +1,21 @@
 """What a measurement says about the clean image, in the form that reverse diffusion needs."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from math import inf
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from unmar.operators import Chain, Convolution, Downsample, Jpeg, Mask, Operator
-from unmar.operators.gamma import from_light, to_light
+from unmar.operators import Convolution, Downsample, Jpeg, Operator
 from unmar.operators.jpeg import block_dct, block_idct
 from unmar.solvers import proximal
 from unmar.solvers.edges import sharpened
 
 # The denoiser's error is smaller than its sigma and not white, so the data count for more.
 _PRIOR_WEIGHT = 0.3
-_WHITE, _FAINT_SPILL = 0.985, 0.01
 
 
 class Observation(Protocol):
@@ -34,6 +33,10 @@ class Observation(Protocol):
     def origin(self) -> tuple[int, ...]:
         """How many rows and columns of the first JPEG blocks lie outside the image."""
 
+    @property
+    def white(self) -> float:
+        """The part of an estimate above this is light that was clipped. The prior never sees it."""
+
     def start(self) -> Tensor:
         """A first estimate, (batch, channels, height, width)."""
 
@@ -49,26 +52,44 @@ class Observation(Protocol):
 
 @dataclass(frozen=True)
 class Linear:
-    """y = operator(x) + white Gaussian noise. With a `gamma`, a blur acts on light, which clips."""
+    """y = operator(x) + white Gaussian noise."""
 
     operator: Operator
     y: Tensor
     noise: float
     kinds: frozenset[str]
-    gamma: float = 1.0
     estimated: bool = False
-    origin = (0, 0)
+    origin, white = (0, 0), inf
 
-    def start(self) -> Tensor:
-        if blur := self._circular:
-            return sharpened(self.y, blur.psf, self.noise)
+    @cached_property
+    def guess(self) -> Tensor:
         return self.operator.guess(self.y)
 
+    def start(self) -> Tensor:
+        blur = self._circular
+        return sharpened(self.y, blur.psf, self.noise) if blur else self.guess
+
     def sigmas(self) -> list[float]:
-        first, last = max(0.12, 2 * self.noise), max(0.02, 1.2 * self.noise)
         if self._circular:
-            return np.geomspace(max(0.09, 2 * self.noise), 1.2 * last, 3 + self.estimated).tolist()
-        return np.geomspace(first, last, 6 if "blur" in self.kinds else 4).tolist()
+            return self._falling(3 + self.estimated, 0.09, 1.2)
+        return self._falling(6 if "blur" in self.kinds else 4)
+
+    def data_step(self, x: Tensor, sigma: float) -> Tensor:
+        # Each step goes on from the last one's border, so blur alone needs few iterations.
+        solve = (
+            partial(proximal, iterations=12) if isinstance(self.operator, Convolution) else proximal
+        )
+        return solve(self.operator, self.y, x, self._weight(sigma))
+
+    def agreeing(self, x: Tensor, mean: Tensor, sigma: float) -> Tensor:
+        return proximal(self.operator, self.operator(mean), x, (self.noise / (3 * sigma)) ** 2)
+
+    def _falling(self, count: int, first: float = 0.12, lift: float = 1) -> list[float]:
+        last = lift * max(0.02, 1.2 * self.noise)
+        return np.geomspace(max(first, 2 * self.noise), last, count).tolist()
+
+    def _weight(self, sigma: float) -> float:
+        return _PRIOR_WEIGHT * (self.noise / sigma) ** 2
 
     @property
     def _circular(self) -> Convolution | None:
@@ -77,44 +98,13 @@ class Linear:
         With an unknown border, that start would leave a ripple at the frequencies that were erased.
         """
         blur = self.operator
-        if isinstance(blur, Convolution) and blur.boundary == "periodic" and self.gamma == 1:
-            return blur
-        return None
-
-    def data_step(self, x: Tensor, sigma: float) -> Tensor:
-        weight = _PRIOR_WEIGHT * (self.noise / sigma) ** 2
-        if self.gamma == 1:
-            # Each step goes on from the last one's border, so blur alone needs few iterations.
-            iterations = 12 if isinstance(self.operator, Convolution) else 30
-            return proximal(self.operator, self.y, x, weight, iterations=iterations)
-        # The misfit is the camera's, and the step that mends it is the linear model's. Solving in
-        # light instead would flood the shadows with the highlights' noise.
-        operator = self._unspoilt
-        misfit = self.y - self.predicted(x)
-        return proximal(operator, operator(x) + misfit, x, weight)
-
-    def predicted(self, x: Tensor) -> Tensor:
-        y = self.operator(to_light(x, self.gamma))
-        return y if self.gamma == 1 else from_light(y, self.gamma).clamp_max(1)
-
-    @cached_property
-    def _unspoilt(self) -> Operator:
-        """The blur, less the pixels that a clipped highlight's unknown light has reached."""
-        assert isinstance(self.operator, Convolution)
-        clipped = (self.y >= _WHITE).any(1)[0].to(self.y)
-        reached = Convolution(self.operator.psf, clipped.shape, "zero")(clipped) > _FAINT_SPILL
-        # On white paper that would leave nothing, and paper is hardly brighter than white.
-        spoilt = (clipped > 0) | (reached if reached.float().mean() < 0.4 else False)
-        return Chain(self.operator, Mask(~spoilt)) if spoilt.any() else self.operator
-
-    def agreeing(self, x: Tensor, mean: Tensor, sigma: float) -> Tensor:
-        return proximal(self.operator, self.operator(mean), x, (self.noise / (3 * sigma)) ** 2)
+        return blur if isinstance(blur, Convolution) and blur.boundary == "periodic" else None
 
 
 class Quantised:
     """y = JPEG(x), perhaps with later noise: each DCT coefficient of x lies in a known interval."""
 
-    kinds, estimated = frozenset({"jpeg"}), False
+    kinds, estimated, white = frozenset({"jpeg"}), False, inf
 
     def __init__(self, jpeg: Jpeg, y: Tensor) -> None:
         self._jpeg, self._steps = jpeg, jpeg.steps.to(y)

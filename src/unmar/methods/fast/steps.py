@@ -17,6 +17,12 @@ from unmar.priors import Hint, Prior
 _ORIENTATIONS = 0, 7, 1, 6, 2, 5, 3, 4
 
 
+def for_prior(observation: Observation, x: Tensor, z: Tensor) -> tuple[Tensor, Hint]:
+    """What the prior is shown of a data step from x to z."""
+    x, z = x.clamp_max(observation.white), z.clamp_max(observation.white)
+    return z, Hint(z - x, observation.kinds, observation.noise, observation.estimated)
+
+
 class Stepper:
     def __init__(self, prior: Prior, seed: int) -> None:
         self._prior, self.turns = prior, prior.turns_freely
@@ -25,8 +31,8 @@ class Stepper:
     def step(self, observation: Observation, x: Tensor, sigma: float) -> tuple[Tensor, Tensor]:
         """The next estimate, and what the data step changed on the way to it."""
         z = observation.data_step(x, sigma)
-        hint = Hint(z - x, observation.kinds, observation.noise, observation.estimated)
-        return self.refine(z, sigma, hint, observation.origin), hint.correction
+        shown, hint = for_prior(observation, x, z)
+        return self.refine(shown, sigma, hint, observation.origin) + (z - shown), z - x
 
     def refine(
         self, x: Tensor, sigma: float, hint: Hint, origin: tuple[int, ...] = (0, 0)

@@ -1,0 +1,62 @@
+"""Telling whether a blur acted on light or on the stored values.
+
+A camera blurs light and then encodes it, so bright things spread further than dark ones.
+Editors, and sensors' raw data, blur the stored values.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unmar.blind.kernel import Estimate, largest_radius, likeliest
+from unmar.blind.kernel_network import Guess, deconvolve
+from unmar.blind.pyramid import squared
+from unmar.blind.regions import REGION, busiest
+from unmar.blind.streaks import find_streaks
+from unmar.operators.fourier import filtered
+from unmar.operators.gamma import GAMMA, from_light, to_light
+from unmar.solvers.edges import gradients, roughness
+
+# Above this noise, the choice of gamma changes little and cannot be made reliably.
+_MOST_NOISE = 0.016
+# A wrong choice costs several dB either way. No simulated blur of stored values reached this.
+_LEAST_EVIDENCE = 0.015
+_LEAST_LEAD = 0.15
+
+
+def in_best_light(image: Tensor, noise: float, plain: Estimate) -> Estimate:
+    """The estimate made on stored values, with the right gamma, or one from a lamp's trail."""
+    if noise > _MOST_NOISE:
+        return plain
+    region = image[(..., *busiest(image, REGION))]
+    streaks = find_streaks(region, 2 * largest_radius(region) + 1)
+    traced = likeliest(streaks, region, noise) if streaks else None
+    if traced and traced.advantage > plain.advantage + _LEAST_LEAD:
+        return replace(traced, gamma=GAMMA)
+    is_light = _evidence_for_light(image, noise, plain.psf) > _LEAST_EVIDENCE
+    return replace(plain, gamma=GAMMA) if is_light else plain
+
+
+def _evidence_for_light(image: Tensor, noise: float, kernel: np.ndarray) -> float:
+    """How much sparser the deconvolved edges become when they are corrected for gamma.
+
+    They are compared with no correction and with the opposite one, all as stored values, so the
+    noise and the kernel's faults are the same in each.
+    """
+    grey, size = image.mean(1, keepdim=True), max(kernel.shape) + 2
+    level = grey.new_full((1, 1, 1, 1), noise / image.shape[1] ** 0.5)
+    canvas = deconvolve(Guess(grey, level, grey, squared([kernel], size).to(grey), 1))
+    transfer, grid = canvas.transfer, tuple(canvas.seen.shape)
+    damping = roughness(grid, grey) * (level**2 + 0.003**2) / 0.06**2
+    inverse = transfer.conj() / (transfer.abs().square() + damping)
+    plain = lit = filtered(canvas.blurred, inverse, grid)
+    for _ in range(3):
+        scene = lit.clamp(0, 1.2)
+        glow = from_light(filtered(to_light(scene, GAMMA), transfer, grid), GAMMA)
+        lit = filtered(canvas.blurred - glow + filtered(scene, transfer, grid), inverse, grid)
+    rows, columns = (slice(size // 4 + 1, n - size // 4 - 1) for n in grey.shape[-2:])
+    energy = gradients(torch.cat([plain, lit, 2 * plain - lit]))[..., rows, columns].square().sum(1)
+    none, right, opposite = (energy + energy[0].mean()).log().mean((1, 2)).tolist()
+    return none + opposite - 2 * right

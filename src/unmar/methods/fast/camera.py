@@ -1,0 +1,53 @@
+"""Blur as a camera records it: acting on light, which is then clipped and encoded."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from torch import Tensor
+
+from unmar.methods.fast.observations import Linear
+from unmar.operators import Chain, Convolution, Mask, Operator
+from unmar.operators.gamma import GAMMA, from_light, to_light
+from unmar.solvers import proximal
+from unmar.solvers.lucy import richardson_lucy
+
+_NEARLY_WHITE, _WHITE, _FAINT_SPILL = 0.97, 0.985, 0.01
+# Added to all light, so that noise in the shadows does not make it negative.
+_PEDESTAL = 0.012
+
+
+@dataclass(frozen=True)
+class InLight(Linear):
+    """`operator` is a convolution."""
+
+    gamma: float = GAMMA
+    white = 1.0
+
+    def start(self) -> Tensor:
+        return self._gathered(self.guess, 20)
+
+    def sigmas(self) -> list[float]:
+        return self._falling(6)[1:]
+
+    def data_step(self, x: Tensor, sigma: float) -> Tensor:
+        # The misfit is the camera's, and the step that mends it is the linear model's. Solving in
+        # light instead would flood the shadows with the highlights' noise.
+        x, operator = self._gathered(x, 4), self._unspoilt
+        predicted = from_light(self.operator(to_light(x, self.gamma)), self.gamma).clamp_max(1)
+        return proximal(operator, operator(x) + self.y - predicted, x, self._weight(sigma))
+
+    def _gathered(self, x: Tensor, rounds: int) -> Tensor:
+        """Multiplicative steps draw a lamp's trail back into a point, which linear ones cannot."""
+        y, x = (to_light(image, self.gamma) + _PEDESTAL for image in (self.y, x))
+        light = richardson_lucy(self.operator, y, self.y >= _NEARLY_WHITE, x, rounds)
+        return from_light(light - _PEDESTAL, self.gamma)
+
+    @cached_property
+    def _unspoilt(self) -> Operator:
+        """The blur, less the pixels that a clipped highlight's unknown light has reached."""
+        assert isinstance(self.operator, Convolution)
+        clipped = (self.y >= _WHITE).any(1)[0].to(self.y)
+        reached = Convolution(self.operator.psf, clipped.shape, "zero")(clipped) > _FAINT_SPILL
+        # On white paper that would leave nothing, and paper is hardly brighter than white.
+        spoilt = (clipped > 0) | (reached if reached.float().mean() < 0.4 else False)
+        return Chain(self.operator, Mask(~spoilt)) if spoilt.any() else self.operator
