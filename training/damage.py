@@ -7,6 +7,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from unmar.operators import Jpeg, Operator, noise, psf
+from unmar.operators.gamma import GAMMA
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
@@ -49,9 +50,9 @@ def tremor(rng: np.random.Generator, size: int) -> np.ndarray:
 
 def in_linear_light(rng: np.random.Generator, scene: Tensor, blur: Operator) -> Tensor:
     """Blur as a camera sees it: before gamma encoding, with highlights brighter than white."""
-    light = scene.clamp_min(0) ** 2.2
+    light = scene.clamp_min(0) ** GAMMA
     light = light + rng.uniform(0, 12) * (light - 0.85).relu()
-    return blur(light).clamp(1e-6, 1) ** (1 / 2.2)
+    return _encoded(blur(light))
 
 
 def at_night(rng: np.random.Generator, scene: Tensor, blur: Operator) -> tuple[Tensor, Tensor]:
@@ -64,7 +65,11 @@ def at_night(rng: np.random.Generator, scene: Tensor, blur: Operator) -> tuple[T
     light = rng.uniform(0.08, 0.7) * scene ** rng.uniform(2.2, 4)
     light = light + rng.uniform(0, 15) * (scene - rng.uniform(0.8, 1)).relu()
     light = light + torch.from_numpy(ndimage.gaussian_filter(lamps, (0, width, width)))
-    return light.clamp(0, 1) ** (1 / 2.2), blur(light).clamp(1e-6, 1) ** (1 / 2.2)
+    return _encoded(light), _encoded(blur(light))
+
+
+def _encoded(light: Tensor) -> Tensor:
+    return light.clamp(0, 1) ** (1 / GAMMA)
 
 
 def known_pixels(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:

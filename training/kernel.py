@@ -109,9 +109,10 @@ def _example(
     kernel = np.ones((1, 1)) if rng.random() < 0.05 else kernel
     scene = scene ** rng.uniform(1, 2.2) if rng.random() < 0.2 else scene
     blur = Convolution(kernel, scene.shape[-2:])
-    blurred = damage.in_linear_light(rng, scene, blur) if rng.random() < 0.2 else blur(scene)
     if rng.random() < 0.17:
         scene, blurred = damage.at_night(rng, scene, blur)
+    else:
+        blurred = damage.in_linear_light(rng, scene, blur) if rng.random() < 0.2 else blur(scene)
     start = (scene.shape[-1] - side) // 2
     scene, blurred = (x[..., start : start + side, start : start + side] for x in (scene, blurred))
     std = damage.log_uniform(rng, *[(0.002, 0.035), (0.004, 0.025)][rng.integers(2)])

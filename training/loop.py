@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from training.muon import Muon
 from unmar.networks import weights
+from unmar.networks.unet import UNet
 
 _WARM_UP_STEPS, _STEADY_SHARE, _CHECKPOINT_EVERY = 50, 0.2, 400
 _FINE_TUNING_RATE = 0.003
@@ -21,7 +22,7 @@ def arguments(description: str | None, name: str, steps: int) -> argparse.Argume
     parser.add_argument("photographs", type=Path, help="a folder of clean photographs")
     parser.add_argument("--output", type=Path, default=Path(f"runs/{name}.safetensors"))
     parser.add_argument("--steps", type=int, default=steps)
-    parser.add_argument("--start", type=Path, help="fine-tune these weights, of the same shape")
+    parser.add_argument("--start", type=Path, help="fine-tune these weights")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--seed", type=int, default=0)
     return parser
@@ -44,7 +45,7 @@ def fit(
         is_hidden = weight.ndim == 4 and not {"head", "tail"} & set(name.split("."))
         (hidden if is_hidden else other).append(weight)
     if options.start:
-        network.load_state_dict(weights.load(type(network), options.start).state_dict())
+        _inherit(network, weights.load(type(network), options.start))
         rate = min(rate, _FINE_TUNING_RATE)
     rates = rate, rate / 5
     optimisers = [
@@ -81,3 +82,19 @@ def fit(
                 progress = f"step {step + 1}, {time.perf_counter() - began:.0f} s"
                 print(f"{progress}, loss {np.mean(losses):.4f}, {score()}", flush=True)
             losses.clear()
+
+
+def _inherit(network: nn.Module, earlier: nn.Module) -> None:
+    """Make the network compute what the earlier one does. Its U-Net may have one more level."""
+    for name, old in earlier.named_children():
+        new = network.get_submodule(name)
+        if isinstance(old, UNet) and isinstance(new, UNet) and len(new.ups) > len(old.ups):
+            half = len(old.middle) // 2
+            old.encoders.append(nn.ModuleList(list(old.middle)[:half]))
+            old.decoders.append(nn.ModuleList(list(old.middle)[half:]))
+            old.middle = new.middle
+            old.downs.append(new.downs[-1])
+            old.ups.append(new.ups[-1])
+            for weight in new.ups[-1].parameters():
+                nn.init.zeros_(weight)
+    network.load_state_dict(earlier.state_dict())

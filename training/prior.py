@@ -4,7 +4,7 @@ It first learns to remove white noise. After a fifth of the steps, over half of 
 is the `fast` method's own iterates on simulated damage, so it learns the errors it will meet.
 """
 
-from argparse import BooleanOptionalAction
+from argparse import BooleanOptionalAction, Namespace
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,14 +13,16 @@ from torch import Tensor
 
 from training import damage, loop
 from training.photographs import Photographs, split
+from unmar.methods.fast.camera import InLight
 from unmar.methods.fast.observations import Linear, Observation, Quantised
+from unmar.methods.fast.steps import for_prior
 from unmar.networks import weights
 from unmar.operators import Chain, Convolution, Downsample, Jpeg, Mask, Operator, noise
 from unmar.priors import Hint
 from unmar.priors.builtin import describe
 from unmar.priors.network import Denoiser
 
-CROP, POOL, DESCRIPTORS = 64, 300, 10
+POOL, DESCRIPTORS = 300, 10
 SHARES = {
     "blur": 0.55,
     "lowres": 0.2,
@@ -60,8 +62,7 @@ class Restoration:
 
     def next_example(self) -> Example:
         sigma, observation = self.sigmas.pop(0), self.observation
-        z = observation.data_step(self.x, sigma)
-        hint = Hint(z - self.x, observation.kinds, observation.noise, observation.estimated)
+        z, hint = for_prior(observation, self.x, observation.data_step(self.x, sigma))
         return Example(self.truth, z, sigma, hint, 0.035, self.margin)
 
 
@@ -126,22 +127,22 @@ def linear(rng: np.random.Generator, truth: Tensor, kinds: frozenset[str]) -> Re
     in_light = estimated and kinds == {"blur"} and rng.random() < 0.3
     y = damage.in_linear_light(rng, truth, operator) if in_light else operator(truth)
     y, std = damage.recorded(rng, y, std, 0.15 * (kinds == {"blur"}))
-    gamma = 2.2 if in_light and rng.random() < 0.7 else 1
+    kind = InLight if in_light and rng.random() < 0.7 else Linear
     # In a chain, circular blur gets no quick start, and so stands in for an unknown border.
-    is_bare = kinds == {"blur"} and (gamma != 1 or rng.random() < 0.4)
+    is_bare = kinds == {"blur"} and (kind is InLight or rng.random() < 0.4)
     model = assumed[0] if is_bare else Chain(*assumed, *rest)
     std *= rng.uniform(0.9, 1.15)
-    return Restoration(truth, Linear(model, y, std, kinds, gamma, estimated), margin)
+    return Restoration(truth, kind(model, y, std, kinds, estimated), margin)
 
 
 class Curriculum:
     """Draws each batch, and keeps the pool of running restorations."""
 
-    def __init__(
-        self, network: Denoiser, photographs: Photographs, batch: int, plain: int, jpeg: bool | None
-    ) -> None:
-        self.restoring, self.jpeg_share = DIETS[jpeg]
-        self.network, self.photographs, self.batch, self.plain = network, photographs, batch, plain
+    def __init__(self, network: Denoiser, photographs: Photographs, options: Namespace) -> None:
+        self.network, self.photographs = network, photographs
+        self.batch, self.side = options.batch, options.crop
+        self.restoring, self.jpeg_share = DIETS[options.jpeg]
+        self.plain = 0 if options.start or options.jpeg else options.steps // 5
         self.pool: dict[int, Restoration] = {}
 
     def loss(self, step: int, rng: np.random.Generator) -> Tensor:
@@ -153,7 +154,7 @@ class Curriculum:
         for index, (example, x) in enumerate(zip(examples, self.apply(examples), strict=True)):
             if index < count:
                 runs[index].x = x.detach().cpu()
-            inside = slice(example.margin, CROP - example.margin)
+            inside = slice(example.margin, self.side - example.margin)
             error = (x - example.truth.to(x))[..., inside, inside]
             errors.append((error.square().mean() + 1e-8).sqrt() / example.usual_error)
         return torch.stack(errors).mean()
@@ -171,7 +172,7 @@ class Curriculum:
         return [x.mean(1, True) if grey else x for x, grey in zip(outputs, greys, strict=True)]
 
     def _crop(self, rng: np.random.Generator) -> Tensor:
-        return self.photographs.batch(rng, 1, CROP, grey=rng.random() < 0.13)
+        return self.photographs.batch(rng, 1, self.side, grey=rng.random() < 0.13)
 
     def _run(self, rng: np.random.Generator, slot: int) -> Restoration:
         if slot not in self.pool or not self.pool[slot].sigmas:
@@ -185,6 +186,7 @@ class Curriculum:
 def main() -> None:
     parser = loop.arguments(__doc__, "prior", steps=35_000)
     parser.add_argument("--batch", type=int, default=12)
+    parser.add_argument("--crop", type=int, default=64)
     parser.add_argument("--widths", type=int, nargs="+", default=[48, 96, 128])
     parser.add_argument("--blocks", type=int, default=1)
     parser.add_argument(
@@ -195,8 +197,7 @@ def main() -> None:
     torch.manual_seed(options.seed)
     shape = {"widths": options.widths, "blocks": options.blocks, "descriptors": DESCRIPTORS}
     network = Denoiser(**shape).to(options.device)
-    plain = 0 if options.start or options.jpeg else options.steps // 5
-    curriculum = Curriculum(network, Photographs(train), options.batch, plain, options.jpeg)
+    curriculum = Curriculum(network, Photographs(train), options)
     clean = Photographs(held_out, [0.7]).batch(np.random.default_rng(0), 16, 128)
 
     def score() -> str:
