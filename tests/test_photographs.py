@@ -3,12 +3,15 @@
 import imagecodecs
 import numpy as np
 import pytest
-from helpers import blurred, compressed, hook, photo, psnr, recorded, resized
+import torch
+from helpers import blurred, compressed, hook, photo, psnr, recorded, resized, tensor
 from PIL import Image, ImageDraw
-from scipy import ndimage
+from scipy import ndimage, signal
 from skimage import data
 
 import unmar
+from unmar.blind.kernel import likeliest
+from unmar.blind.streaks import find_streaks
 from unmar.operators import psf
 
 CLEAN = photo(side=256)
@@ -37,6 +40,47 @@ def test_a_clipped_highlight_does_not_ring():
     robust, naive = (unmar.restore(y, **o).image for o in ({"operator": found}, {"psf": found.psf}))
     assert psnr(robust[around], scene[around]) > psnr(naive[around], scene[around]) + 3
     assert psnr(robust[around], scene[around]) > psnr(y[around], scene[around])
+
+
+def at_night(seed):
+    """A dim scene with lamps far brighter than white, as it was and as a shaken camera saw it."""
+    rng, lamps = RNG(seed), np.zeros((256, 256, 3))
+    lamps[tuple(rng.integers(25, 230, (2, 14)))] = rng.uniform(10, 120, (14, 1))
+    light = 0.15 * (photo("coffee", 256) / 255) ** 2.2
+    light = light + ndimage.gaussian_filter(lamps, (0.7, 0.7, 0))
+    sharp, shaken = (255 * x.clip(0, 1) ** (1 / 2.2) for x in (light, blurred(light, hook())))
+    return recorded(sharp), recorded(shaken, 0.004)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_lamps_show_that_the_blur_acted_on_light(seed):
+    sharp, y = at_night(seed)
+    result = unmar.restore(y, damage="blur")
+    assert result.parameters["blur"]["gamma"] == 2.2
+    assert psnr(result.image, sharp) > psnr(y, sharp) + 1
+
+
+def test_trails_in_linear_data_are_not_taken_for_a_cameras():
+    rng, stars = RNG(0), np.zeros((200, 200))
+    stars[tuple(rng.integers(15, 185, (2, 60)))] = rng.uniform(0.1, 1, 60) ** 2
+    y = blurred(ndimage.gaussian_filter(stars, 0.8), hook())
+    y = 0.05 + 0.9 * y / y.max() + 0.003 * rng.standard_normal(y.shape)
+    assert unmar.restore(y, damage="blur").parameters["blur"]["gamma"] == 1
+
+
+def test_a_good_kernel_gathers_clipped_trails_into_points():
+    sharp, y = at_night(0)
+    result = unmar.restore(y, operator=unmar.restore(in_light(CLEAN)))
+    assert psnr(result.image, sharp) > psnr(y, sharp) + 6
+
+
+def test_a_kernel_is_read_off_the_trail_of_a_lamp():
+    y, trail = tensor(at_night(0)[1]), ndimage.gaussian_filter(hook(), 0.7)
+    found = likeliest([psf.line(15, 90, 21), find_streaks(y, 61)[0]], y, 0.004).psf
+    assert signal.correlate(found, trail).max() > 0.75 * np.linalg.norm(found) * np.linalg.norm(
+        trail
+    )
+    assert not find_streaks(torch.zeros(1, 3, 64, 64), 61)
 
 
 @pytest.mark.parametrize(("seed", "least_gain"), [(2, 8), (4, -1)])

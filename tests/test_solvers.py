@@ -7,6 +7,7 @@ from skimage.restoration import wiener
 from unmar.operators import Chain, Convolution, Downsample, Mask, Resize
 from unmar.solvers import conjugate_gradients, least_squares, proximal
 from unmar.solvers.edges import sharpened
+from unmar.solvers.lucy import richardson_lucy
 
 RNG = np.random.default_rng(0)
 KERNEL, MASK = RNG.dirichlet(np.ones(20)).reshape(5, 4), Mask(RNG.random((9, 10)) > 0.3)
@@ -56,3 +57,16 @@ def test_the_quick_start_beats_the_best_wiener_filter_on_flat_patches():
     found = sharpened(torch.tensor(y)[None], torch.tensor(hook()), 0.01)[0].numpy()
     linear = [[wiener(plane, hook(), balance) for plane in y] for balance in (1e-3, 1e-2, 1e-1)]
     assert np.std(found - scene) < 0.7 * min(np.std(x - scene) for x in linear)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_richardson_lucy_finds_points_brighter_than_the_clipping(seed):
+    rng, truth = np.random.default_rng(seed), np.full((24, 24), 0.05)
+    truth[tuple(rng.integers(4, 20, (2, 3)))] = 20
+    kernel = rng.random((5, 5)) ** 2
+    kernel /= kernel.sum()
+    y = torch.tensor(convolve(truth, kernel, "periodic").clip(0, 1))[None, None]
+    assert (y == 1).any()
+    found = richardson_lucy(Convolution(kernel, (24, 24), "periodic"), y, y == 1, y, 400)
+    assert found.min() > 0
+    assert np.linalg.norm(found[0, 0].numpy() - truth) < 0.05 * np.linalg.norm(truth)

@@ -1,5 +1,6 @@
 import json
 import sys
+from argparse import Namespace
 
 import pytest
 import torch
@@ -7,7 +8,7 @@ from helpers import photo
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from training import blur, error, kernel, prior
+from training import blur, error, kernel, loop, prior
 from training.muon import orthogonalise
 from unmar import InputError
 from unmar.networks import weights
@@ -41,6 +42,24 @@ def test_a_recipe_trains_on_any_folder_and_resumes(recipe, options, tmp_path, mo
     assert not torch.equal(first, longer)
     if recipe is prior:
         assert BuiltinPrior(output).denoise(torch.rand(1, 1, 9, 7), 0.1).shape == (1, 1, 9, 7)
+
+
+def test_a_deepened_network_starts_as_the_earlier_one(tmp_path):
+    torch.manual_seed(0)
+    earlier, deeper = Denoiser([8, 16]), Denoiser([8, 16, 24])
+    for weight in earlier.parameters():
+        weight.data.normal_(0, 0.1)
+    inputs = (
+        torch.rand(1, 3, 32, 32),
+        torch.tensor([0.1]),
+        torch.rand(1, 3, 32, 32),
+        torch.ones(1, 8),
+    )
+    expected = earlier(*inputs)
+    weights.save(earlier, path := tmp_path / "earlier.safetensors", widths=[8, 16])
+    options = Namespace(start=path, output=tmp_path / "deeper.safetensors", steps=0)
+    loop.fit(deeper, None, None, options)
+    torch.testing.assert_close(deeper(*inputs), expected, atol=1e-3, rtol=0)
 
 
 def test_orthogonalising_brings_singular_values_near_one():

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from unmar.blind.kernel import Estimate, largest_radius, likeliest
 from unmar.blind.kernel_network import Guess, deconvolve
@@ -21,8 +22,8 @@ from unmar.solvers.edges import gradients, roughness
 
 # Above this noise, the choice of gamma changes little and cannot be made reliably.
 _MOST_NOISE = 0.016
-# A wrong choice costs several dB either way. No simulated blur of stored values reached this.
-_LEAST_EVIDENCE = 0.015
+# A wrong choice costs several dB either way. No simulated blur of stored values reached these.
+_LEAST_EVIDENCE, _LAMP = 0.015, 1.8
 _LEAST_LEAD = 0.15
 
 
@@ -31,19 +32,23 @@ def in_best_light(image: Tensor, noise: float, plain: Estimate) -> Estimate:
     if noise > _MOST_NOISE:
         return plain
     region = image[(..., *busiest(image, REGION))]
-    streaks = find_streaks(region, 2 * largest_radius(region) + 1)
-    traced = likeliest(streaks, region, noise) if streaks else None
-    if traced and traced.advantage > plain.advantage + _LEAST_LEAD:
-        return replace(traced, gamma=GAMMA)
-    is_light = _evidence_for_light(image, noise, plain.psf) > _LEAST_EVIDENCE
+    # Stars and beads also leave bright trails, but in linear data, which 8 bits would not hold.
+    may_show_lamps = bool(((255 * region).round() - 255 * region).abs().max() < 0.01)
+    if may_show_lamps and (streaks := find_streaks(region, 2 * largest_radius(region) + 1)):
+        traced = likeliest(streaks, region, noise)
+        fits_spectrum = traced.spectral_gain > plain.spectral_gain
+        if fits_spectrum and traced.advantage > plain.advantage + _LEAST_LEAD:
+            return replace(traced, gamma=GAMMA)
+    evidence, peak = _signs_of_light(image, noise, plain.psf)
+    is_light = evidence > _LEAST_EVIDENCE or (may_show_lamps and peak > _LAMP)
     return replace(plain, gamma=GAMMA) if is_light else plain
 
 
-def _evidence_for_light(image: Tensor, noise: float, kernel: np.ndarray) -> float:
-    """How much sparser the deconvolved edges become when they are corrected for gamma.
+def _signs_of_light(image: Tensor, noise: float, kernel: np.ndarray) -> tuple[float, float]:
+    """How much sparser gamma makes the deconvolved edges, and the brightest spot without it.
 
-    They are compared with no correction and with the opposite one, all as stored values, so the
-    noise and the kernel's faults are the same in each.
+    The edges are compared with no correction and with the opposite one, all as stored values,
+    so the noise and the kernel's faults are the same in each.
     """
     grey, size = image.mean(1, keepdim=True), max(kernel.shape) + 2
     level = grey.new_full((1, 1, 1, 1), noise / image.shape[1] ** 0.5)
@@ -59,4 +64,5 @@ def _evidence_for_light(image: Tensor, noise: float, kernel: np.ndarray) -> floa
     rows, columns = (slice(size // 4 + 1, n - size // 4 - 1) for n in grey.shape[-2:])
     energy = gradients(torch.cat([plain, lit, 2 * plain - lit]))[..., rows, columns].square().sum(1)
     none, right, opposite = (energy + energy[0].mean()).log().mean((1, 2)).tolist()
-    return none + opposite - 2 * right
+    peak = float(F.avg_pool2d(plain[..., rows, columns], 2, 1).max())
+    return none + opposite - 2 * right, peak

@@ -29,15 +29,15 @@ def estimate_noise(image: Tensor, known: Tensor | None = None) -> float:
     return 0.0
 
 
-def deblurring_noise(image: Tensor, noise: float, broad: bool = False) -> float:
+def deblurring_noise(image: Tensor, noise: float, in_full: bool = False) -> float:
     """The noise level to deblur with, given the white noise's.
 
-    A `broad` blur leaves no detail that could pass for coarse noise. That is then taken in full:
-    as the noise in each channel whose mean would be so noisy.
+    Coarse noise that is taken `in_full` counts as the noise in each channel whose mean would be
+    so noisy.
     """
     # Print has no calm patches, so its lines would be taken for coarse noise.
     coarse = min(coarse_noise(image), 0.006 if may_be_print(image) else 1)
-    return max(noise, coarse * (image.shape[1] ** 0.5 if broad else 1), LEAST_NOISE)
+    return max(noise, coarse * (image.shape[1] ** 0.5 if in_full else 1), LEAST_NOISE)
 
 
 def coarse_noise(image: Tensor) -> float:

@@ -33,8 +33,9 @@ def find_streaks(image: Tensor, longest: int) -> list[np.ndarray]:
             mark = ndimage.binary_dilation(labels[window] == index + 1, iterations=2)
             energy = power[window][mark].sum()
             solitude = energy / power[_grown(window, 4)].sum()
-            if solitude > 0.7 and relief[window][mark].max() > 2.5 * contrast:
-                found.append((energy * solitude**8, light[window] * mark))
+            streak = light[window] * mark
+            if solitude > 0.7 and relief[window][mark].max() > 2.5 * contrast and streak.any():
+                found.append((energy * solitude**8, streak))
     return [streak for _, streak in sorted(found, key=lambda pair: -pair[0])[:_MOST_KEPT]]
 
 

@@ -128,7 +128,8 @@ def measure(job: Job, y: Tensor, noise: float, jpeg_error: float) -> Measurement
         # Noise that was enlarged with the image is white again.
         noise = max(noise, estimate_noise(seen.y))
     if job.told.noise is None and seen.psf is not None:
-        noise = deblurring_noise(seen.y, noise, seen.is_broad)
+        # Broad blur leaves no detail to pass for noise, and a camera's is alike in the channels.
+        noise = deblurring_noise(seen.y, noise, seen.is_broad or job.diagnosis.gamma != 1)
     return replace(seen, noise=max(noise, jpeg_error, LEAST_NOISE))
 
 

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 import torch
@@ -126,7 +126,8 @@ class Jpeg(Operator):
 
     def _shrink(self, plane: Tensor, rounded: bool) -> Tensor:
         rows, columns = self.cell
-        mean = plane.unflatten(-1, (-1, columns)).unflatten(-3, (-1, rows)).mean((-3, -1))
+        samples = [plane[..., i::rows, j::columns] for i in range(rows) for j in range(columns)]
+        mean = reduce(torch.add, samples) / len(samples)
         if not rounded:
             return mean
         # libjpeg rounds halves down and up in alternate columns.

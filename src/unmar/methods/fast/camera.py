@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import torch
 from torch import Tensor
 
 from unmar.methods.fast.observations import Linear
@@ -14,11 +15,12 @@ from unmar.solvers.lucy import richardson_lucy
 _NEARLY_WHITE, _WHITE, _FAINT_SPILL = 0.97, 0.985, 0.01
 # Added to all light, so that noise in the shadows does not make it negative.
 _PEDESTAL = 0.012
+_GLARE = 0.02
 
 
 @dataclass(frozen=True)
 class InLight(Linear):
-    """`operator` is a convolution."""
+    """y = encode(clip(operator(decode(x)))) + noise, where the operator is a convolution."""
 
     gamma: float = GAMMA
     white = 1.0
@@ -35,6 +37,13 @@ class InLight(Linear):
         x, operator = self._gathered(x, 4), self._unspoilt
         predicted = from_light(self.operator(to_light(x, self.gamma)), self.gamma).clamp_max(1)
         return proximal(operator, operator(x) + self.y - predicted, x, self._weight(sigma))
+
+    def for_refitting(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """A clipped trail is thicker than the kernel, so near lamps the data are the prediction."""
+        light, y = to_light(x, self.gamma), to_light(self.y, self.gamma)
+        scene = light.clamp_max(1)
+        glare = self.operator(light - scene).amax(1, keepdim=True)
+        return torch.lerp(y, self.operator(scene), (glare / _GLARE).clamp(0, 1)), scene
 
     def _gathered(self, x: Tensor, rounds: int) -> Tensor:
         """Multiplicative steps draw a lamp's trail back into a point, which linear ones cannot."""

@@ -19,7 +19,6 @@ from unmar.methods.fast.observations import Linear, Observation, Quantised
 from unmar.methods.fast.steps import Stepper
 from unmar.methods.measurement import Measurement, measure
 from unmar.operators import Identity, Mask
-from unmar.operators.gamma import to_light
 from unmar.progress import track
 
 # How much of a JPEG's typical error is left in a smooth image once its blocks are removed.
@@ -116,12 +115,14 @@ def _invert(
         # A broad kernel has more taps than its smooth image can settle.
         if refitting and index in _REFINE_BEFORE_STEPS and not seen.is_broad:
             assert seen.psf is not None
-            blurred, sharp = (to_light(image, gamma) for image in (seen.y, seen.frame(x)))
-            seen = replace(seen, psf=refine_kernel(blurred, sharp, seen.psf, seen.noise))
+            blurred, sharp = observation.for_refitting(x)
+            seen = replace(
+                seen, psf=refine_kernel(blurred, seen.frame(sharp), seen.psf, seen.noise)
+            )
             observation = replace(observation, operator=seen.operator)
         earlier, (x, change) = x, stepper.step(observation, beyond, sigma)
         beyond = torch.lerp(x, beyond + change, -_OVERSHOOT)
-        x = x.clamp_max(observation.white)
+    x, earlier = x.clamp_max(observation.white), earlier.clamp_max(observation.white)
     if settled is None:
         drift = 0.0
         if seen.psf is not None and unrefined is not None:

@@ -84,6 +84,10 @@ class Linear:
     def agreeing(self, x: Tensor, mean: Tensor, sigma: float) -> Tensor:
         return proximal(self.operator, self.operator(mean), x, (self.noise / (3 * sigma)) ** 2)
 
+    def for_refitting(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The data and an estimate, as the operator relates them."""
+        return self.y, x
+
     def _falling(self, count: int, first: float = 0.12, lift: float = 1) -> list[float]:
         last = lift * max(0.02, 1.2 * self.noise)
         return np.geomspace(max(first, 2 * self.noise), last, count).tolist()
