@@ -15,8 +15,7 @@ def denoise(
     """The estimate, and an earlier one."""
     even, sigma = noise.evened(y), noise.std
     hint = Hint(torch.zeros_like(y), frozenset(), sigma, grain=noise.grain)
-    count = (4 if thorough else 2) if stepper.turns else 1
-    looks = [stepper.refine(even, sigma, hint) for _ in range(count)]
+    looks = [stepper.refine(even, sigma, hint) for _ in range(4 if thorough else 1 + stepper.turns)]
     x = torch.stack(looks).mean(0)
     if thorough and not noise.grain:
         # Clipping took away the noise's far side, which would bias a linear filter.

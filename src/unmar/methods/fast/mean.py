@@ -86,7 +86,7 @@ def solve(job: Job, settled: Settled | None) -> Mean:
     if not job.is_noisy(noise):
         return replace(mean, settled=Settled(noise))
     camera: CameraNoise = replace(diagnosis.camera, std=noise)
-    x, earlier = denoise(y, camera, stepper, thorough=settled is None)
+    x, earlier = denoise(y, camera, stepper, thorough=settled is None and stepper.turns)
     observation = Linear(Identity(y.shape[-2:]), y, noise, kinds)
     return Mean(x, Settled(noise), (job.image, earlier, y - x), observation)
 
