@@ -47,6 +47,15 @@ def test_jpeg_quality_and_grid_after_a_crop(quality, std, subsampling):
     assert found.offset == ((11, 5) if subsampling == "4:2:0" else (3, 5))
 
 
+@pytest.mark.parametrize("quality", [55, 65, 70, 80])
+def test_a_smooth_sky_does_not_hide_the_jpeg_table(quality):
+    rows, columns = np.mgrid[:256, :256]
+    pixels = recorded(np.dstack([90 + 0.1 * columns, 140 + 0.04 * rows, 240 - 0.3 * rows]), 0.004)
+    pixels[-32:, :96] = photo(side=96)[20:52]
+    found, _ = find_compression(tensor(compressed(pixels, quality=quality)))
+    np.testing.assert_array_equal(found.tables[0], quality_tables(quality)[0])
+
+
 def test_jpeg_tables_that_are_not_standard():
     table = quality_tables(40).copy()
     table[0, :2, :3] = [[31, 22, 9], [19, 26, 14]]

@@ -103,6 +103,8 @@ def _find_tables(region: Tensor, offset: tuple[int, int]) -> Compression:
     unclipped = plane.where(((aligned > 0) & (aligned < 1)).all(1)[0], torch.nan)
     evidence = _evidence(_counts(unclipped, every))
     spread = int(evidence.amax(-1).sum(-1).argmax())
+    # Rounding a flat block to whole numbers moves its mean coefficient by as much as 4.
+    evidence[0, 0] = evidence[1, 0]
     tables[0] = _corrected(tables[0], evidence[spread])
     if region.shape[1] == 1:
         return Compression(tables.reshape(2, 8, 8).numpy(), "4:4:4", offset)
