@@ -23,6 +23,8 @@ _LOW_FREQUENCIES = [0, 1, 2, 8, 9, 10, 16, 17]
 _SPREADS = (0.6, 2.0, 5.5)
 # The log of the number of grids, qualities and spreads tried, and a margin for dependent blocks.
 _SEARCH_COST = 25.0
+# Paper and ruled lines repeat one coefficient in blocks that only their grain tells apart.
+_MOST_REPEATS = 16
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def find_compression(
         offset, log_odds = _find_grid(region, ceiling)
         if log_odds > 0:
             found = _find_tables(region, offset)
-            if found.quality < ceiling:
+            if found.quality < ceiling and _fits_its_grid(region, found):
                 return found, log_odds
             log_odds = -_SEARCH_COST
     if stored is not None and stored.quality < WORST_HARMLESS_QUALITY:
@@ -83,7 +85,7 @@ def _find_grid(region: Tensor, ceiling: int) -> tuple[tuple[int, int], float]:
     offsets = list(product(range(8), range(8)))
     counts = torch.stack([_counts(plane[-r % 8 :, -c % 8 :], _LOW_FREQUENCIES) for r, c in offsets])
     steps = torch.from_numpy(_all_tables()[: ceiling - 1, 0].reshape(-1, 64)[:, _LOW_FREQUENCIES])
-    evidence = _evidence(counts)
+    evidence = _evidence(counts.clamp_max(_MOST_REPEATS))
     standard = evidence[..., torch.arange(steps.shape[1]), steps].sum(-1).amax(2)
     # Other tables: any steps that are coarse enough. Patterns can fake a few frequencies.
     free = (evidence * (torch.arange(256) >= steps[-1, :, None])).amax(-1).sort().values[..., :-3]
@@ -130,6 +132,19 @@ def _find_tables(region: Tensor, offset: tuple[int, int]) -> Compression:
     return Compression(tables.reshape(2, 8, 8).numpy(), *layout)
 
 
+def _fits_its_grid(region: Tensor, found: Compression) -> bool:
+    """Whether rounding to the steps changes clearly less than it does on another grid.
+
+    A pattern can match a few frequencies by chance, and rounding the others would erase it.
+    """
+    steps, changes = torch.tensor(found.tables[0]).flatten()[1:], []
+    for shift in 0, 3:
+        top, left = ((shift - n) % 8 for n in found.offset)
+        sizes = _blocks(255 * luma(region)[0, 0, top:, left:])[:, 1:]
+        changes.append((sizes - steps * (sizes / steps).round()).square().mean())
+    return bool(changes[0] < 0.63 * changes[1])
+
+
 def _corrected(steps: Tensor, evidence: Tensor) -> Tensor:
     """Cameras and editors have their own tables: replace each step that the data contradict."""
     best, better = evidence.max(1)
@@ -137,13 +152,18 @@ def _corrected(steps: Tensor, evidence: Tensor) -> Tensor:
     return torch.where(best > 1.5 * own + 20, torch.where(best > 15, better, 1), steps)
 
 
+def _blocks(plane: Tensor) -> Tensor:
+    """(block, frequency): the coefficients of every whole block."""
+    height, width = (n - n % 8 for n in plane.shape)
+    return block_dct(plane[:height, :width]).reshape(-1, 64)
+
+
 def _counts(plane: Tensor, frequencies: list[int]) -> Tensor:
     """(frequency, bin): a histogram of the size of each coefficient over the distinct blocks.
 
     Blocks that hold NaN are left out.
     """
-    height, width = (n - n % 8 for n in plane.shape)
-    blocks = block_dct(plane[:height, :width]).reshape(-1, 64)
+    blocks = _blocks(plane)
     blocks = blocks[blocks[:, 0].isfinite()]
     # A ramp or a repeated glyph is one piece of evidence, however often and however bright.
     fingerprints = (blocks[:, 1:] @ torch.linspace(1, 2, 63)).numpy().round(2)

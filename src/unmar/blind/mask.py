@@ -88,6 +88,9 @@ def _filled_with(
     found = _dropped(distance, tolerance, len(image)) if valley < 0.25 else None
     if found is None and valley <= 3:
         found = _scratched(distance, tolerance)
+        # Any scene may have black and white. Another colour that lies mostly unmarked is a ground.
+        if 0 < fill.mean() < 1 and found[0].sum() < 0.4 * (distance <= tolerance).sum():
+            found = None
     return found or (np.zeros(image.shape[1:], dtype=bool), _NOTHING)
 
 
@@ -103,10 +106,10 @@ def _fill_colours(image: np.ndarray) -> list[np.ndarray]:
     return colours
 
 
-def _beside_far(distance: np.ndarray, gap: int) -> np.ndarray:
+def _beside_far(distance: np.ndarray, gap: int, aside: int = 0) -> np.ndarray:
     """The distances of pixels `gap` to the right of, or below, a pixel far from the fill colour."""
-    far = distance > _FAR
-    return np.concatenate([distance[gap:][far[:-gap]], distance[:, gap:][far[:, :-gap]]])
+    turned = distance, np.rot90(distance) if aside else distance.T
+    return np.concatenate([d[gap:, aside:][d[:-gap, : -aside or None] > _FAR] for d in turned])
 
 
 def _tolerance(distance: np.ndarray) -> tuple[float, float]:
@@ -124,7 +127,8 @@ def _dropped(
 ) -> tuple[np.ndarray, float] | None:
     """Pixels lost independently: the fill is as common next to good pixels as farther from them."""
     filled = distance <= tolerance
-    near, farther = (_beside_far(distance, gap) <= tolerance for gap in (1, 3))
+    # A step that is askew leaves a ruled line, and lands on the paper.
+    near, farther = _beside_far(distance, 1) <= tolerance, _beside_far(distance, 3, 2) <= tolerance
     share = near.mean()
     far = distance > _FAR
     pairs = far[:, 1:] & far[:, :-1]
@@ -160,15 +164,16 @@ def _scratched(distance: np.ndarray, tolerance: float) -> tuple[np.ndarray, floa
     wide_labels, wide_count = ndimage.label(wide, np.ones((3, 3)))
     labels = np.where(wide, wide_labels + thin_count, thin_labels)
 
-    totals = np.zeros((5, thin_count + wide_count + 1))
+    totals = np.zeros((6, thin_count + wide_count + 1))
     for turns in range(4):
         label, inside, d = (np.rot90(array, turns) for array in (labels, filled, distance))
         edge = inside[:-2] & ~inside[1:-1] & ~inside[2:]
         rim, beyond = d[1:-1][edge], d[2:][edge]
         ramps = (rim < 0.65 * beyond) | (rim < 0.04 + tolerance)
-        for total, values in zip(totals, (None, rim, beyond, rim == beyond, ramps), strict=True):
+        summed = None, rim, rim**2, beyond, rim == beyond, ramps
+        for total, values in zip(totals, summed, strict=True):
             total += np.bincount(label[:-2][edge], values, len(total))
-    length, rim, beyond, flat, ramps = totals
+    length, rim, rim_power, beyond, flat, ramps = totals
     abrupt = (rim > 0.9 * beyond) & (ramps < 0.36 * length) & (flat < 0.6 * length) & (length >= 4)
     # A wide patch that reaches the frame is a border or a background.
     frame = np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
@@ -178,6 +183,8 @@ def _scratched(distance: np.ndarray, tolerance: float) -> tuple[np.ndarray, floa
     evidence = (
         (0.36 * length - ramps) * np.where(hairline, 0.4, 1) * (abrupt & (rim < 1.1 * beyond))
     )
+    # Ink lies on paper, which varies along the rim no more than the ink's own grain.
+    evidence *= rim_power * length - rim**2 > (0.7 * tolerance * length) ** 2
     # Lettering has hard edges too, but each letter is short.
     boxes = ndimage.find_objects(thin_labels)
     reach = [max(side.stop - side.start for side in box) for box in boxes]
