@@ -44,9 +44,11 @@ def test_a_recipe_trains_on_any_folder_and_resumes(recipe, options, tmp_path, mo
         assert BuiltinPrior(output).denoise(torch.rand(1, 1, 9, 7), 0.1).shape == (1, 1, 9, 7)
 
 
-def test_a_deepened_network_starts_as_the_earlier_one(tmp_path):
+@pytest.mark.parametrize("widths", [[8, 16, 24], [12, 20], [12, 16, 16]])
+def test_a_grown_network_starts_as_the_earlier_one(widths, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
     torch.manual_seed(0)
-    earlier, deeper = Denoiser([8, 16]), Denoiser([8, 16, 24])
+    earlier, grown = Denoiser([8, 16]), Denoiser(widths)
     for weight in earlier.parameters():
         weight.data.normal_(0, 0.1)
     inputs = (
@@ -57,9 +59,9 @@ def test_a_deepened_network_starts_as_the_earlier_one(tmp_path):
     )
     expected = earlier(*inputs)
     weights.save(earlier, path := tmp_path / "earlier.safetensors", widths=[8, 16])
-    options = Namespace(start=path, output=tmp_path / "deeper.safetensors", steps=0)
-    loop.fit(deeper, None, None, options)
-    torch.testing.assert_close(deeper(*inputs), expected, atol=1e-3, rtol=0)
+    options = Namespace(start=path, output=tmp_path / "grown.safetensors", steps=0)
+    loop.fit(grown, None, None, options)
+    torch.testing.assert_close(grown(*inputs), expected, atol=1e-3, rtol=0)
 
 
 def test_orthogonalising_brings_singular_values_near_one():

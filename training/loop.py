@@ -85,7 +85,7 @@ def fit(
 
 
 def _inherit(network: nn.Module, earlier: nn.Module) -> None:
-    """Make the network compute what the earlier one does. Its U-Net may have one more level."""
+    """Make the network compute what the earlier one does. It may be wider, and a level deeper."""
     for name, old in earlier.named_children():
         new = network.get_submodule(name)
         if isinstance(old, UNet) and isinstance(new, UNet) and len(new.ups) > len(old.ups):
@@ -97,4 +97,10 @@ def _inherit(network: nn.Module, earlier: nn.Module) -> None:
             old.ups.append(new.ups[-1])
             for weight in new.ups[-1].parameters():
                 nn.init.zeros_(weight)
-    network.load_state_dict(earlier.state_dict())
+    state = network.state_dict()
+    for name, weight in earlier.state_dict().items():
+        # A modulation holds all the gains and then all the biases.
+        halves = 2 if "modulation" in name else 1
+        wide, narrow = (each.unflatten(0, (halves, -1)) for each in (state[name], weight))
+        inherited = wide[:, : narrow.shape[1]].zero_()
+        inherited[tuple(slice(n) for n in narrow.shape)] = narrow
