@@ -141,6 +141,15 @@ def test_the_builtin_prior_beats_the_best_gaussian_filter(sigma, grey):
     )
 
 
+def test_bfloat16_costs_no_quality(monkeypatch):
+    clean, results = photo(side=64), []
+    for has_it in False, True:
+        monkeypatch.setattr(torch.cpu, "get_capabilities", {"avx512_bf16": has_it}.copy)
+        results.append(unmar.restore(recorded(clean, 0.05), device="cpu").image)
+    assert not np.array_equal(*results)
+    assert psnr(results[1], clean) > psnr(results[0], clean) - 0.02
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 def test_cuda_agrees_with_the_cpu():
     y = recorded(SHAKEN, 0.01)

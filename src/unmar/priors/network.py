@@ -39,7 +39,7 @@ class Denoiser(nn.Module):
         # Faint noise is invisible at the image's scale, so detail also enters in units of sigma.
         detail = torch.cat([high_pass(x), correction], dim=1)
         inputs = torch.cat([(x - 0.5) / spread, 3 * torch.tanh(detail / (3 * sigma))], dim=1)
-        with mixed_precision(x.device):
+        with mixed_precision(x.device, also_cpu=True):
             output = self.unet(inputs, embedding).float()
         return 0.5 + (_DATA_STD / spread) ** 2 * (x - 0.5) + sigma * _DATA_STD / spread * output
 
