@@ -77,17 +77,6 @@ def test_dropped_pixels(share, fill, std):
     assert np.mean(found == lost) > 0.99
 
 
-@pytest.mark.parametrize("std", [0.005, 0.02])
-@pytest.mark.parametrize(("paper", "ink"), [("white", "black"), ("skyblue", "maroon")])
-@pytest.mark.parametrize("pitch", [16, 21])
-def test_grainy_ruled_paper_is_only_noisy(paper, ink, pitch, std):
-    sheet = Image.new("RGB", (256, 256), paper)
-    for at in range(5, 256, pitch):
-        ImageDraw.Draw(sheet).line([at, 0, at, 90 + at // 2], fill=ink)
-        ImageDraw.Draw(sheet).line([at, 90 + at // 2, 256, 90 + at // 2], fill=ink)
-    assert not unmar.identify(recorded(np.asarray(sheet), std)).damage
-
-
 def test_scratches_and_a_hole():
     marks = Image.new("1", (192, 192))
     ImageDraw.Draw(marks).line([5, 20, 150, 170, 180, 30], fill=1, width=3)

@@ -14,9 +14,9 @@ from unmar.blind.findings import KINDS, Diagnosis, Told
 from unmar.blind.jpeg import Compression, find_compression
 from unmar.blind.kernel import Estimate, estimate_kernel
 from unmar.blind.light import in_best_light
-from unmar.blind.mask import find_missing
+from unmar.blind.mask import SUREST_SCRATCH, find_missing
 from unmar.blind.noise import deblurring_noise, estimate_noise
-from unmar.blind.regions import REGION, SMALLEST_SIDE, busiest, flat_share, has_outlines
+from unmar.blind.regions import REGION, SMALLEST_SIDE, busiest, flat_share, has_outlines, is_drawn
 from unmar.errors import InputError
 from unmar.operators import Mask
 from unmar.operators.psf import spread
@@ -47,9 +47,11 @@ def diagnose(
     missing = told.missing
     if missing is None and odds["missing"] > -inf:
         found, evidence = find_missing(image[0].cpu().numpy(), hidden)
-        odds["missing"] = told.weigh(
-            "missing", evidence - _DRAWING_DOUBT * (flat_share(image) > 0.3)
-        )
+        if evidence > 0 and is_drawn(image):
+            evidence -= SUREST_SCRATCH + _DRAWING_DOUBT
+        elif flat_share(image) > 0.3:
+            evidence -= _DRAWING_DOUBT
+        odds["missing"] = told.weigh("missing", evidence)
         if odds["missing"] > 0 and not found.any():
             raise InputError("found no missing pixels; mark them in a mask")
         missing = found if odds["missing"] > 0 else None
@@ -69,8 +71,12 @@ def diagnose(
     enlargement = told.enlargement
     if odds["lowres"] > -inf and enlargement is None:
         enlargement, evidence = find_enlargement(image, noise, blocky=compression is not None)
-        odds["lowres"] = told.weigh("lowres", evidence)
         enlargement = enlargement if evidence > 0 else None
+        if enlargement and enlargement.filter == "box" and is_drawn(image):
+            # Pixel art and bar codes are made of squares.
+            evidence = -_DRAWING_DOUBT
+        odds["lowres"] = told.weigh("lowres", evidence)
+        enlargement = enlargement if odds["lowres"] > 0 else None
         if odds["lowres"] > 0 and enlargement is None and told.scale == 1:
             raise InputError(
                 "found no sign of an earlier enlargement; give a scale, or treat it as blur"

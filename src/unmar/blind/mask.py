@@ -14,8 +14,9 @@ from unmar.tiling import Tiling, Window
 
 _TOLERANCES = (0.001, 0.01, 0.02, 0.035, 0.05, 0.08, 0.12)
 _FAR = 0.2
+_STEPS = (0, 1), (1, 0), (1, 1), (0, 2), (2, 0), (3, 2)
 _WIDEST_SCRATCH, _SHORTEST_SCRATCH = 13, 36
-_NOTHING = -10.0
+_NOTHING, SUREST_SCRATCH = -10.0, 25.0
 _TILING, _WINDOWS_EXAMINED = Tiling(800, 96), 3
 
 
@@ -88,8 +89,9 @@ def _filled_with(
     found = _dropped(distance, tolerance, len(image)) if valley < 0.25 else None
     if found is None and valley <= 3:
         found = _scratched(distance, tolerance)
-        # Any scene may have black and white. Another colour that lies mostly unmarked is a ground.
-        if 0 < fill.mean() < 1 and found[0].sum() < 0.4 * (distance <= tolerance).sum():
+        # A ground fills most of the frame or, unlike black and white, lies mostly unmarked.
+        marked, filled = found[0].mean(), (distance <= tolerance).mean()
+        if marked > 0.6 or (0 < fill.mean() < 1 and marked < 0.4 * filled):
             found = None
     return found or (np.zeros(image.shape[1:], dtype=bool), _NOTHING)
 
@@ -106,10 +108,13 @@ def _fill_colours(image: np.ndarray) -> list[np.ndarray]:
     return colours
 
 
-def _beside_far(distance: np.ndarray, gap: int, aside: int = 0) -> np.ndarray:
-    """The distances of pixels `gap` to the right of, or below, a pixel far from the fill colour."""
-    turned = distance, np.rot90(distance) if aside else distance.T
-    return np.concatenate([d[gap:, aside:][d[:-gap, : -aside or None] > _FAR] for d in turned])
+def _from_far(distance: np.ndarray, down: int, right: int) -> np.ndarray:
+    """The distances of the pixels that lie one such step from a pixel far from the fill colour."""
+    return distance[down:, right:][distance[: -down or None, : -right or None] > _FAR]
+
+
+def _beside_far(distance: np.ndarray, gap: int) -> np.ndarray:
+    return np.concatenate([_from_far(distance, gap, 0), _from_far(distance, 0, gap)])
 
 
 def _tolerance(distance: np.ndarray) -> tuple[float, float]:
@@ -127,13 +132,17 @@ def _dropped(
 ) -> tuple[np.ndarray, float] | None:
     """Pixels lost independently: the fill is as common next to good pixels as farther from them."""
     filled = distance <= tolerance
-    # A step that is askew leaves a ruled line, and lands on the paper.
-    near, farther = _beside_far(distance, 1) <= tolerance, _beside_far(distance, 3, 2) <= tolerance
+    near, farther = (_beside_far(distance, gap) <= tolerance for gap in (1, 3))
     share = near.mean()
     far = distance > _FAR
     pairs = far[:, 1:] & far[:, :-1]
     flat = (distance[:, 1:] == distance[:, :-1])[pairs].mean() if pairs.any() else 1
     if near.sum() < 20 or not 0.8 * farther.mean() < share < 0.96 or flat > 0.85:
+        return None
+    # Strokes and dither favour some steps over others.
+    steps = [_from_far(distance, *step) <= tolerance for step in _STEPS]
+    chance = 8 * (share * (1 - share) / near.size) ** 0.5
+    if np.ptp([step.sum() / max(step.size, 1) for step in steps]) > min(share / 2, 0.08) + chance:
         return None
     beside = _beside_far(distance, 1)
     noise = np.sqrt(np.mean(beside[beside <= tolerance] ** 2))
@@ -164,16 +173,15 @@ def _scratched(distance: np.ndarray, tolerance: float) -> tuple[np.ndarray, floa
     wide_labels, wide_count = ndimage.label(wide, np.ones((3, 3)))
     labels = np.where(wide, wide_labels + thin_count, thin_labels)
 
-    totals = np.zeros((6, thin_count + wide_count + 1))
+    totals = np.zeros((5, thin_count + wide_count + 1))
     for turns in range(4):
         label, inside, d = (np.rot90(array, turns) for array in (labels, filled, distance))
         edge = inside[:-2] & ~inside[1:-1] & ~inside[2:]
         rim, beyond = d[1:-1][edge], d[2:][edge]
         ramps = (rim < 0.65 * beyond) | (rim < 0.04 + tolerance)
-        summed = None, rim, rim**2, beyond, rim == beyond, ramps
-        for total, values in zip(totals, summed, strict=True):
+        for total, values in zip(totals, (None, rim, beyond, rim == beyond, ramps), strict=True):
             total += np.bincount(label[:-2][edge], values, len(total))
-    length, rim, rim_power, beyond, flat, ramps = totals
+    length, rim, beyond, flat, ramps = totals
     abrupt = (rim > 0.9 * beyond) & (ramps < 0.36 * length) & (flat < 0.6 * length) & (length >= 4)
     # A wide patch that reaches the frame is a border or a background.
     frame = np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
@@ -183,11 +191,9 @@ def _scratched(distance: np.ndarray, tolerance: float) -> tuple[np.ndarray, floa
     evidence = (
         (0.36 * length - ramps) * np.where(hairline, 0.4, 1) * (abrupt & (rim < 1.1 * beyond))
     )
-    # Ink lies on paper, which varies along the rim no more than the ink's own grain.
-    evidence *= rim_power * length - rim**2 > (0.7 * tolerance * length) ** 2
     # Lettering has hard edges too, but each letter is short.
     boxes = ndimage.find_objects(thin_labels)
     reach = [max(side.stop - side.start for side in box) for box in boxes]
     evidence[1 : thin_count + 1] *= np.greater_equal(reach, _SHORTEST_SCRATCH)
     # Once one patch is surely damage, short pieces of the same colour are too.
-    return abrupt[labels], max((evidence.max() - 32) / 3, _NOTHING)
+    return abrupt[labels], float(np.clip((evidence.max() - 32) / 3, _NOTHING, SUREST_SCRATCH))

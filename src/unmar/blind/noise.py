@@ -10,7 +10,7 @@ from unmar.blind.regions import flat_share, may_be_print
 
 # No data is trusted more than this: about the rounding of 8 bits, and the operators' own error.
 LEAST_NOISE = 0.002
-_MOST_PATCHES = 10_000
+_SIDE, _MOST_PATCHES = 6, 10_000
 
 
 def estimate_noise(image: Tensor, known: Tensor | None = None) -> float:
@@ -22,11 +22,26 @@ def estimate_noise(image: Tensor, known: Tensor | None = None) -> float:
     """
     if known is None and flat_share(image) > 0.4:
         return 0.0
-    for unclipped, size in product((True, False), (6, 4, 3, 2)):
+    for unclipped, size in product((True, False), (_SIDE, 4, 3, 2)):
         patches = patches_of(image, known, size, unclipped)
         if len(patches) >= 12 * patches.shape[1]:
-            return noise_floor(patches)
+            # On white paper, the only unclipped patches are small ones inside the letters.
+            wide = patches if size == _SIDE else patches_of(image, known, _SIDE, False)
+            return min(noise_floor(patches), _most_noise(wide))
     return 0.0
+
+
+def _most_noise(patches: Tensor) -> float:
+    """Small print fills the subspace as noise does, but leaves many neighbours nearly equal.
+
+    Of the steps between neighbours, white noise keeps a third under 0.61 of its level.
+    """
+    # Noise that barely rises out of clipped shadows does so too, but is faint.
+    if len(patches) < 100 or (patches.amax(1) - patches.amin(1)).median() < 0.5:
+        return torch.inf
+    planes = patches[:: len(patches) // 1000 + 1].unflatten(1, (-1, _SIDE, _SIDE))
+    steps = torch.cat([planes.diff(dim=axis).abs().amax(1).flatten() for axis in (2, 3)])
+    return float(2 * steps.kthvalue(len(steps) // 3).values / 0.61) + LEAST_NOISE
 
 
 def deblurring_noise(image: Tensor, noise: float, in_full: bool = False) -> float:

@@ -1,5 +1,6 @@
 """Choosing the part of a large image that says most about its damage."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -19,6 +20,16 @@ def flat_share(image: Tensor) -> float:
         image = image.unfold(2, 4, 4 * step).unfold(3, 4, 4 * step).transpose(3, 4)
         image = image.flatten(4).flatten(2, 3)
     return float((F.max_pool2d(image, 4) == -F.max_pool2d(-image, 4)).all(1).float().mean())
+
+
+def is_drawn(image: Tensor) -> bool:
+    """Whether it has a small palette, or is nearly all ink and paper, however grainy they are."""
+    pixels = image[0].flatten(1).T
+    pixels = pixels[np.random.default_rng(0).integers(len(pixels), size=1000)].cpu()
+    alike = torch.cdist(pixels, pixels) < 0.05 * image.shape[1] ** 0.5
+    paper = alike[alike.sum(1).argmax()]
+    ink = alike[(alike & ~paper).sum(1).argmax()]
+    return bool((paper | ink).float().mean() > 0.8) or len(pixels.unique(dim=0)) <= 32
 
 
 def has_outlines(image: Tensor) -> bool:
