@@ -138,5 +138,7 @@ def _invert(
 
 def _strength(diagnosis: Diagnosis, drift: float) -> float:
     """Less than 1 for a doubtful kernel, as fitted on simulations, or for doubtful blur."""
-    of_kernel = np.clip(1.28 - 0.25 * min(drift, 1) - 0.5 * min(diagnosis.doubt, 1), 0, 1)
+    # The greatest doubt also marks scenes that are soft by nature.
+    doubt = np.interp(diagnosis.doubt, [0, 0.6, 1], [0, 0.3, 0.85])
+    of_kernel = np.clip(1.28 - 0.25 * min(drift, 1) - doubt, 0, 1)
     return float(of_kernel * np.clip(0.2 + diagnosis.log_odds["blur"] / 1.5, 0, 1))
