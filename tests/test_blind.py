@@ -86,6 +86,15 @@ def test_scratches_and_a_hole():
     np.testing.assert_array_equal(found, lost)
 
 
+@pytest.mark.parametrize(("name", "exposure"), [("astronaut", 1.2), ("coffee", 1.3)])
+def test_scratches_that_run_through_highlights(name, exposure):
+    marks, clean = Image.new("1", (192, 192)), recorded(exposure * photo(name))
+    ImageDraw.Draw(marks).line([5, 20, 150, 170, 180, 30, 10, 120, 100, 5], fill=1, width=3)
+    scratched = np.where(np.asarray(marks)[..., None], np.uint8(255), clean)
+    assert psnr(unmar.restore(scratched).image, clean) > psnr(scratched, clean) + 3
+    assert not find_missing(tensor(clean)[0].numpy())[0].any()
+
+
 @pytest.mark.parametrize(
     ("name", "small"),
     [

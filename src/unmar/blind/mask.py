@@ -89,6 +89,9 @@ def _filled_with(
     found = _dropped(distance, tolerance, len(image)) if valley < 0.25 else None
     if found is None and valley <= 3:
         found = _scratched(distance, tolerance)
+        apart, log_odds = _apart_from_highlights(distance)
+        if log_odds > 0 and (found[1] <= 0 or apart.sum() > 1.2 * found[0].sum()):
+            found = apart, log_odds
         # A ground fills most of the frame or, unlike black and white, lies mostly unmarked.
         marked, filled = found[0].mean(), (distance <= tolerance).mean()
         if marked > 0.6 or (0 < fill.mean() < 1 and marked < 0.4 * filled):
@@ -165,11 +168,24 @@ def _solid(filled: np.ndarray, share: float) -> np.ndarray:
     return solid
 
 
-def _scratched(distance: np.ndarray, tolerance: float) -> tuple[np.ndarray, float]:
+def _apart_from_highlights(distance: np.ndarray) -> tuple[np.ndarray, float]:
+    """Scratches that run through highlights form one patch with them, until those are cut out."""
+    exact = distance <= _TOLERANCES[0]
+    if exact.sum() < 10 * _SHORTEST_SCRATCH:
+        return exact, _NOTHING
+    glow = ndimage.uniform_filter(1.0 * (~exact & (distance < _FAR / 2)), 7)
+    found, log_odds = _scratched(distance, _TOLERANCES[0], glow < 0.08)
+    # What is left of any picture is its hardest edges, so it counts for less.
+    return found, log_odds - 10
+
+
+def _scratched(
+    distance: np.ndarray, tolerance: float, where: np.ndarray | bool = True
+) -> tuple[np.ndarray, float]:
     """Connected patches of the fill whose rim is as far from it as the pixels beyond the rim."""
     filled = distance <= tolerance
     wide = ndimage.maximum_filter(ndimage.minimum_filter(filled, _WIDEST_SCRATCH), _WIDEST_SCRATCH)
-    thin_labels, thin_count = ndimage.label(filled & ~wide, np.ones((3, 3)))
+    thin_labels, thin_count = ndimage.label(filled & ~wide & where, np.ones((3, 3)))
     wide_labels, wide_count = ndimage.label(wide, np.ones((3, 3)))
     labels = np.where(wide, wide_labels + thin_count, thin_labels)
 
@@ -185,7 +201,7 @@ def _scratched(distance: np.ndarray, tolerance: float) -> tuple[np.ndarray, floa
     abrupt = (rim > 0.9 * beyond) & (ramps < 0.36 * length) & (flat < 0.6 * length) & (length >= 4)
     # A wide patch that reaches the frame is a border or a background.
     frame = np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
-    abrupt[frame[frame > thin_count]] = False
+    abrupt[[0, *frame[frame > thin_count]]] = False
     # Sharpening leaves lines one pixel wide, whose rim overshoots what lies beyond it.
     hairline = np.bincount(labels.ravel(), minlength=len(length)) < 0.6 * length
     evidence = (
