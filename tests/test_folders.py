@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -36,15 +37,18 @@ def calls(monkeypatch):
     return made
 
 
-def test_finished_work_is_skipped_until_its_input_or_settings_change(calls):
+def test_finished_work_is_skipped_until_its_settings_change(calls):
     first = records("restore in -o out")
     assert records("restore in -o out") == first
     assert len(calls) == 6
-    Image.fromarray(photo(side=40)).save("in/0.png")
     Path("out/1.png").unlink()
-    assert run("restore in -o out").stdout.count("Already done") == 4
+    assert run("restore in -o out").stdout.count("Already done") == 5
     assert run("restore in -o out --seed 1").stdout.count("Replaced") == 6
-    assert len(calls) == 14
+    assert len(calls) == 13
+    Image.fromarray(photo(side=40)).save("in/0.png")
+    done = run("restore in -o out --seed 1")
+    assert done.stdout.count("Already done") == 5
+    assert "is the result of another picture" in done.stderr
 
 
 def test_a_result_that_was_edited_or_is_another_inputs_is_kept(here):
@@ -70,7 +74,8 @@ def test_a_full_disk_stops_the_run_and_the_same_command_finishes(monkeypatch, ca
     np.save("a.npy", photo(side=20))
     run("restore a.npy in/0.png -o out --seed 1")
     with monkeypatch.context() as patch:
-        patch.setitem(files.writing._WRITERS, ".png", filling)
+        full = replace(files.format_of(Path("a.png")), write=filling)
+        patch.setitem(files.writing._FORMATS, ".png", full)
         done = run("restore a.npy in -o out")
     assert (done.exit_code, len(calls)) == (1, 4)
     assert "No space" in done.stderr

@@ -3,10 +3,9 @@
 import errno
 import json
 import logging
-import re
 import sys
 import time
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -17,38 +16,19 @@ import torch
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from unmar import files, progress
+from unmar import progress
 from unmar.errors import InputError
 
 _FAULTS = InputError, OSError, MemoryError, torch.OutOfMemoryError
-_OWN_PRODUCT = re.compile(r".*\.(restored|psf|mask|lower|upper|std|history|draw\d+)")
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What to print for one input: as JSON, or for a person."""
+    """What to print for one input: as JSON, or for a person. `remarks` go to standard error."""
 
     record: dict[str, Any]
     words: str
-
-
-def expand(inputs: Sequence[Path], made: Container[Path] = ()) -> list[Path]:
-    """The files named, and the images directly in the folders named, less earlier results."""
-    paths = []
-    for path in inputs:
-        if not path.is_dir():
-            paths.append(path)
-            continue
-        found = [
-            entry
-            for entry in sorted(path.glob("[!.]*"))
-            if entry.suffix.lower() in files.SUFFIXES
-            and not (_OWN_PRODUCT.fullmatch(entry.stem) or entry.resolve() in made)
-        ]
-        if not found:
-            raise InputError(f"{path} holds no images")
-        paths += found
-    return list(dict.fromkeys(paths))
+    remarks: tuple[str, ...] = ()
 
 
 def ahead(
@@ -85,6 +65,8 @@ def run(paths: Sequence[Path], job: Callable[[Path], Outcome], as_json: bool) ->
                 print(printable(f"unmar: {path}: {message}"), file=sys.stderr)
                 outcome, failures = Outcome({"error": message}, ""), failures + 1
                 is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+            for remark in outcome.remarks:
+                print(printable(f"unmar: {path}: {remark}"), file=sys.stderr)
             if as_json:
                 print(json.dumps({"input": str(path), **outcome.record}), flush=True)
             elif outcome.words:

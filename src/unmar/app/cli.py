@@ -1,6 +1,8 @@
 """The `unmar` command. Each command imports what it needs, so that --help answers at once."""
 
+import io
 import json
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -40,6 +42,7 @@ Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="NAME=VALUE", help="A setting of ufodm, such as travel_repeats=3."),
 ]
+Recursive = Annotated[bool, Option("--recursive", help="Also take the images in subfolders.")]
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Redo finished work, and replace any file but an input.")
 ]
@@ -63,12 +66,26 @@ def main(
     unmar restore photo.jpg --report
     unmar serve
     """
+    # A name that the terminal's encoding lacks is escaped, as it already is on standard error.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @app.command()
 def restore(
     inputs: Inputs,
     output: Output = None,
+    recursive: Recursive = False,
+    format: Annotated[
+        str | None,
+        Option(metavar="EXT", help="Write png, tif, jpg, webp, avif, jxl, fits, fits.gz or npy."),
+    ] = None,
+    strip_metadata: Annotated[
+        bool,
+        Option(
+            "--strip-metadata", help="Leave out place, date, camera, author and all other text."
+        ),
+    ] = False,
     damage: Annotated[
         str | None,
         Option(
@@ -86,7 +103,9 @@ def restore(
     noise: Annotated[
         float | None, Option(metavar="STD", help="The noise level; 1 is white in integer images.")
     ] = None,
-    scale: Annotated[int, Option(metavar="N", help="Make the output N times larger.")] = 1,
+    scale: Annotated[
+        float, Option(metavar="FACTOR", help="Make the output so many times larger.")
+    ] = 1,
     operator: Annotated[
         Path | None,
         Option(metavar="FILE", help="Undo what --save-operator found in another image."),
@@ -134,15 +153,14 @@ def restore(
     unmar restore star.fits --psf psf.npy    a kernel that you know
     """
     given: dict[str, Any] = locals() | {"settings": tuple(settings or ())}
-    from unmar.app import batch, cluster, ledger, restoring
+    from unmar.app import batch, cluster, finding, restoring
     from unmar.app.request import Request
 
     with _reporting():
         request = Request(**{name: given[name] for name in Request.__dataclass_fields__})
-        folder = Path(output or "")
-        is_input = output and any(path.resolve() == folder.resolve() for path in inputs)
-        paths = batch.expand(inputs, ledger.products(folder) if is_input else ())
-        restorer = restoring.Restorer(paths, output, request, overwrite, save_operator)
+        found = finding.find(inputs, recursive, output, request.files)
+        restorer = restoring.Restorer(found, output, request, overwrite, save_operator)
+        paths = list(found)
         if workers is None and scheduler is None:
             restoring.prior_named(prior)
             succeeded = batch.run(paths, lambda path: restorer.start(path)(), as_json)
@@ -150,13 +168,15 @@ def restore(
             with cluster.connected(workers, scheduler) as (submit, depth):
                 job = batch.ahead(paths, partial(restorer.start, submit=submit), depth)
                 succeeded = batch.run(paths, job, as_json)
-        if index := restorer.close():
+        for index in restorer.close():
             typer.echo(batch.printable(f"All reports: {index}"), err=True)
     raise typer.Exit(int(not succeeded))
 
 
 @app.command()
-def identify(inputs: Inputs, device: Device = "auto", as_json: Json = False) -> None:
+def identify(
+    inputs: Inputs, recursive: Recursive = False, device: Device = "auto", as_json: Json = False
+) -> None:
     """Name the damage in each image, with probabilities.
 
     \b
@@ -164,14 +184,14 @@ def identify(inputs: Inputs, device: Device = "auto", as_json: Json = False) -> 
     unmar identify scans/ --json
     """
     from unmar import pipeline
-    from unmar.app import batch
+    from unmar.app import batch, finding
 
     def examine(path: Path) -> batch.Outcome:
         found = pipeline.identify(path, device=device)
         return batch.Outcome(found.record(), str(found))
 
     with _reporting():
-        succeeded = batch.run(batch.expand(inputs), examine, as_json)
+        succeeded = batch.run(list(finding.find(inputs, recursive)), examine, as_json)
     raise typer.Exit(int(not succeeded))
 
 
@@ -227,12 +247,12 @@ def bench(
     unmar bench faces/ --method ufodm --method fast --prior ffhq_10m.pt
     unmar bench faces/ --protocol table2 --count 30
     """
-    from unmar.app import batch
+    from unmar.app import batch, finding
     from unmar.app.request import parse_settings
     from unmar.bench import Benchmark, table
 
     with _reporting():
-        paths, chosen = batch.expand([folder])[:count], parse_settings(tuple(settings or ()))
+        paths, chosen = list(finding.find([folder]))[:count], parse_settings(tuple(settings or ()))
         benchmark = Benchmark(protocol, methods or ["fast"], prior, chosen, size, seed, device)
         with batch.showing_progress(len(benchmark.trials(paths))) as advance:
             summary = benchmark.run(paths, output, perceptual, advance)

@@ -1,4 +1,4 @@
-"""A note of what was made from each input, so that a command can be run again to finish."""
+"""Notes of what was made from each picture, by which work resumes and files are replaced."""
 
 import hashlib
 import json
@@ -8,29 +8,50 @@ from typing import Any
 
 from unmar.atomic import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FOLDER = ".unmar"
+_DIGEST_LENGTH = 64
+
+
+@dataclass(frozen=True)
+class Made:
+    """One file as unmar wrote it.
+
+    `picture` is the digest of the input and `source` its name. `result` names the restored image
+    that the file is or describes.
+    """
+
+    name: str
+    digest: str
+    picture: str
+    source: str
+    result: str
 
 
 @dataclass(frozen=True)
 class Entry:
-    """`files` has the digest of each file by name, or None while it is being written.
+    """The files of one name stem. While they are replaced, `made` lists both old and new.
 
     `fingerprint` covers the input and the settings, and is empty until all files are written.
     """
 
-    source: str = ""
+    made: tuple[Made, ...] = ()
     fingerprint: str = ""
-    files: dict[str, str | None] = field(default_factory=dict)
     written: dict[str, Any] = field(default_factory=dict)
     record: dict[str, Any] = field(default_factory=dict)
     words: str = ""
-    format: int = FORMAT_VERSION
 
-    def owns(self, path: Path) -> bool:
-        """Whether the file is as this entry's command left it."""
-        listed = path.name in self.files and path.is_file()
-        return listed and self.files[path.name] in (None, digest(path))
+    def matches(self, path: Path) -> list[Made]:
+        """What is noted about exactly this content. There is nothing for a file that was edited."""
+        listed = [made for made in self.made if made.name == path.name]
+        content = digest(path) if listed and path.is_file() else None
+        return [made for made in listed if made.digest == content]
+
+    @property
+    def names(self) -> list[str]:
+        """The files of the last finished run."""
+        roles = self.written.values()
+        return [name for role in roles for name in (role if isinstance(role, list) else [role])]
 
 
 def digest(path: Path) -> str:
@@ -38,20 +59,59 @@ def digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def read(place: Path) -> Entry:
-    """A note that is absent or unreadable only means that the work is done again."""
+def place(folder: Path, stem: str) -> Path:
+    return folder / FOLDER / f"{stem}.json"
+
+
+def read(note: Path) -> Entry:
+    """A note that is absent, damaged or from a later unmar proves nothing, so it is empty."""
     try:
-        return Entry(**json.loads(place.read_text()))
-    except (OSError, ValueError, TypeError):
+        stored = json.loads(note.read_bytes()) if note.is_file() else {}
+        version = stored.pop("format")
+        entry = {1: _from_version_1, FORMAT_VERSION: _from_version_2}[version](**stored)
+        return entry if _is_sound(entry) else Entry()
+    except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
         return Entry()
 
 
-def write(place: Path, entry: Entry) -> None:
-    with replacing(place) as file:
-        file.write(json.dumps(asdict(entry)).encode())
+def write(note: Path, entry: Entry) -> None:
+    with replacing(note) as file:
+        file.write(json.dumps({"format": FORMAT_VERSION, **asdict(entry)}).encode())
 
 
-def products(folder: Path) -> set[Path]:
-    """Every file in a folder that unmar noted as a result."""
+def products(folder: Path) -> dict[str, Made]:
+    """Every file in a folder that unmar noted, by name."""
     entries = map(read, (folder / FOLDER).glob("*.json"))
-    return {(folder / name).resolve() for entry in entries for name in entry.files}
+    return {made.name: made for entry in entries for made in entry.made}
+
+
+def _from_version_2(made: list[dict[str, str]], **rest: Any) -> Entry:
+    return Entry(tuple(Made(**file) for file in made), **rest)
+
+
+def _from_version_1(source: str, files: dict[str, str | None], **rest: Any) -> Entry:
+    """Its fingerprint starts with the input's digest, which holds only for the last run."""
+    last = Entry(**rest)
+    picture, result = last.fingerprint[:_DIGEST_LENGTH], last.written.get("output", "")
+    made = [
+        Made(name, content or "", picture, Path(source).name, result)
+        if name in last.names
+        else Made(name, content or "", "", "", "")
+        for name, content in files.items()
+    ]
+    return Entry(tuple(made), **rest)
+
+
+def _is_sound(entry: Entry) -> bool:
+    names = [*entry.names, *(made.name for made in entry.made)]
+    texts = [
+        entry.fingerprint,
+        entry.words,
+        *(x for made in entry.made for x in vars(made).values()),
+    ]
+    if not all(isinstance(text, str) for text in texts) or any(Path(n).name != n for n in names):
+        return False
+    match entry.written, entry.record:
+        case {"output": str()}, {"damage": list(), "probability": int() | float()}:
+            return True
+    return not entry.fingerprint

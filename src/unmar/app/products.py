@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -34,16 +34,16 @@ class Products:
             planned[name] = companion(path, name, *(getattr(page, name) for page in pages))
         if result.history:
             sheet = np.asarray(views.history_sheet(result.history))
-            planned["history"] = path.with_suffix(".history.png"), files.Picture(sheet)
+            planned["history"] = files.beside(path, ".history.png"), files.Picture(sheet)
         if request.report:
             from unmar.app import report
 
             html = report.page(pages[0], source.name, request.command(source), len(pages))
-            planned["report"] = path.with_suffix(".html"), html
+            planned["report"] = files.beside(path, ".html"), html
         names: dict[str, Any] = {role: where.name for role, (where, _) in planned.items()}
         contents = dict(planned.values())
         for index in range(request.draws):
-            where = path.with_suffix(f".draw{index + 1}{path.suffix}")
+            where = files.beside(path, f".draw{index + 1}{files.suffix_of(path)}")
             draws = [replace(page.picture, pixels=page.draws[index]) for page in pages]
             contents[where] = files.stacked(draws)
             names.setdefault("draws", []).append(where.name)
@@ -51,20 +51,20 @@ class Products:
 
     def write(self) -> None:
         for path, content in self.contents.items():
-            write(path, content)
+            with atomic.replacing(path) as file:
+                write_to(file, path, content)
 
 
 def companion(path: Path, name: str, *pages: np.ndarray) -> tuple[Path, files.Picture]:
     """NAME.psf.tif and the like, beside a result: a mask as a PNG, numbers as a float32 TIFF."""
     is_mask = pages[0].dtype == bool
     pixels = (255 * x.astype(np.uint8) if is_mask else np.asarray(x, np.float32) for x in pages)
-    where = path.with_suffix(f".{name}.{'png' if is_mask else 'tif'}")
+    where = files.beside(path, f".{name}.{'png' if is_mask else 'tif'}")
     return where, files.stacked([files.Picture(values) for values in pixels])
 
 
-def write(path: Path, content: Content) -> None:
+def write_to(file: BinaryIO, path: Path, content: Content) -> None:
     if isinstance(content, files.Picture):
-        files.write(path, content)
+        files.write_to(file, path, content)
     else:
-        with atomic.replacing(path) as file:
-            file.write(content)
+        file.write(content)

@@ -4,6 +4,7 @@ import base64
 import io
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -15,6 +16,8 @@ from PIL import Image
 
 from unmar import files, views
 from unmar.app.batch import Outcome, printable
+from unmar.app.request import discreet
+from unmar.files import colour
 from unmar.files.writing import SOFTWARE
 from unmar.result import Result
 
@@ -30,13 +33,13 @@ def page(result: Result, name: str, command: str, pages: int = 1) -> bytes:
     after.thumbnail((max(shrink * after.width, 1), max(shrink * after.height, 1)))
     before = views.shown(result.source.pixels)
     before.thumbnail(after.size)
-    profile, mask = result.picture.metadata.icc_profile, None
+    profile, mask = colour.profile(result.picture.metadata, result.picture.channels < 3), None
     if result.mask is not None:
         mask = Image.fromarray(255 * result.mask.astype(np.uint8))
         mask.thumbnail((_MAP_SIDE, _MAP_SIDE))
     return _render(
         "report.html",
-        result=result,
+        result=replace(result, prior=discreet(result.prior)),
         name=printable(name),
         command=printable(command),
         pages=pages,
@@ -54,9 +57,9 @@ def page(result: Result, name: str, command: str, pages: int = 1) -> bytes:
 def index(finished: Sequence[tuple[Path, Outcome]], folder: Path) -> bytes:
     rows = [
         {
-            "name": printable(str(source)),
+            "name": printable(discreet(source)),
             "link": quote(
-                os.fsencode(Path(os.path.relpath(outcome.record["report"], folder)).as_posix())
+                os.fsencode(Path(outcome.record["report"]).relative_to(folder).as_posix())
             ),
             "thumbnail": _thumbnail(outcome.record["output"]),
             "record": outcome.record,

@@ -9,10 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from unmar import __version__, inputs, pipeline
+from unmar import __version__, files, inputs, pipeline
 from unmar.app.ledger import digest
 from unmar.errors import InputError
 from unmar.files.operator import load_operator
+
+_FILE_OPTIONS = "format", "strip_metadata"
+_FLAGS = {"damage": "as", "settings": "set", "strip_metadata": "strip-metadata"}
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Request:
     mask: Path | None = None
     operator: Path | None = None
     noise: float | None = None
-    scale: int = 1
+    scale: float = 1
     method: str = "fast"
     prior: str = "builtin"
     boundary: str = "unknown"
@@ -32,6 +35,21 @@ class Request:
     report: bool = False
     seed: int = 0
     device: str = "auto"
+    format: str | None = None
+    strip_metadata: bool = False
+
+    def __post_init__(self) -> None:
+        if float(self.scale).is_integer():
+            object.__setattr__(self, "scale", int(self.scale))
+
+    @property
+    def suffix(self) -> str | None:
+        """The suffix that `format` names, checked to be one that can be written."""
+        if self.format is None:
+            return None
+        name = f"NAME.{self.format.lower().lstrip('.')}"
+        files.format_of(Path(name))
+        return files.suffix_of(Path(name))
 
     @cached_property
     def options(self) -> dict[str, Any]:
@@ -40,7 +58,9 @@ class Request:
         asked = {"uncertainty": self.uncertainty, "draws": self.draws, "settings": settings}
         pipeline.check_choices(self.method, self.boundary, **asked)
         options: dict[str, Any] = {
-            name: getattr(self, name) for name in Request.__dataclass_fields__
+            name: getattr(self, name)
+            for name in Request.__dataclass_fields__
+            if name not in _FILE_OPTIONS
         } | asked
         options["uncertainty"] |= options.pop("report") and (
             "uncertainty" in pipeline.METHODS[self.method]
@@ -65,13 +85,19 @@ class Request:
         return hashlib.sha256(repr((__version__, self, contents)).encode()).hexdigest()
 
     def command(self, source: Path | str) -> str:
-        """The shell command that does this to one input."""
-        words = ["unmar", "restore"]
+        """The shell command that does this to one input, with paths that are fit to be shared."""
+        words, shown = ["unmar", "restore"], discreet(source)
         for name, default in Request.__dataclass_fields__.items():
-            value, flag = getattr(self, name), {"damage": "as", "settings": "set"}.get(name, name)
+            value, flag = getattr(self, name), _FLAGS.get(name, name)
             for item in value if name == "settings" else [value] * (value != default.default):
-                words += [f"--{flag}"] if item is True else [f"--{flag}", str(item)]
-        return shlex.join([*words, *["--"] * str(source).startswith("-"), str(source)])
+                text = discreet(item) if isinstance(item, Path) or name == "prior" else str(item)
+                words += [f"--{flag}"] if item is True else [f"--{flag}", text]
+        return shlex.join([*words, *["--"] * shown.startswith("-"), shown])
+
+
+def discreet(path: Path | str) -> str:
+    """Only the name of a path that leaves the working folder, as the rest can name its owner."""
+    return Path(path).name if Path(path).anchor or ".." in Path(path).parts else str(path)
 
 
 def parse_settings(pairs: tuple[str, ...]) -> dict[str, Any]:

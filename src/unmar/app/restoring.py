@@ -1,8 +1,8 @@
 """`unmar restore`: reading each input, having it restored, and writing all that comes of it."""
 
-import os
 import time
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from unmar import atomic, files, pipeline
 from unmar.app import ledger
 from unmar.app.batch import Outcome
 from unmar.app.outputs import Outputs
-from unmar.app.products import Products, write
+from unmar.app.products import Products
 from unmar.app.request import Request
 from unmar.errors import InputError
 from unmar.priors import load_prior
@@ -20,6 +20,8 @@ from unmar.result import Result
 
 # Starts a restoration, and returns the function that waits for it.
 Submit = Callable[[files.Picture, dict[str, Any]], Callable[[], Result]]
+
+_INDEX = "unmar-index.html"
 
 prior_named = cache(load_prior)
 
@@ -32,18 +34,26 @@ def compute(picture: files.Picture, options: dict[str, Any]) -> Result:
 
 @dataclass
 class Restorer:
-    sources: Sequence[Path]
+    """`sources` has each input, with the folder whose tree its result mirrors."""
+
+    sources: Mapping[Path, Path]
     target: str | None
     request: Request
     overwrite: bool
     operator_file: Path | None = None
 
     def __post_init__(self) -> None:
-        self._began = time.time()
+        self._began, request = time.time(), self.request
         self._outputs = Outputs(
-            self.sources, self.target, "restored", self.overwrite, self.request.files
+            list(self.sources),
+            self.target,
+            "restored",
+            self.overwrite,
+            request.files,
+            self.sources,
+            request.suffix,
         )
-        self._options, self._finished = self.request.options, list[tuple[Path, Outcome]]()
+        self._options, self._finished = request.options, list[tuple[Path, Outcome]]()
         if self.operator_file:
             if len(self.sources) > 1:
                 raise InputError("an operator is saved from one input, not several")
@@ -51,62 +61,72 @@ class Restorer:
 
     def start(self, source: Path, submit: Submit | None = None) -> Callable[[], Outcome]:
         """Check and read one input. The function returned does or awaits the rest."""
-        if not source.exists():
-            raise InputError("no such file")
-        fingerprint = ledger.digest(source) + self.request.fingerprint
-        note = self._outputs.note(source)
-        entry, folder = ledger.read(note), note.parent.parent
+        fingerprint = (
+            self._outputs.picture(source) + self.request.fingerprint + self._outputs.ending
+        )
+        entry, folder = ledger.read(self._outputs.note(source)), self._outputs.folder(source)
         if (
             entry.fingerprint == fingerprint
             and not (self.overwrite or self.operator_file)
-            and all(entry.owns(folder / name) for name in _names(entry.written))
+            and all(entry.matches(folder / name) for name in entry.names)
         ):
             return partial(self._outcome, source, entry, "Already done:")
         picture = files.read(source)
+        picture = picture.stripped() if self.request.strip_metadata else picture
         path = self._outputs.image(source, picture)
         wait = (
             submit(picture, self._options) if submit else partial(compute, picture, self._options)
         )
         return lambda: self._finish(source, path, wait(), fingerprint)
 
-    def close(self) -> Path | None:
-        """Tidy up after any earlier, killed run. Returns the index of a batch's reports."""
+    def close(self) -> list[Path]:
+        """Tidy up after any earlier, killed run. Returns the indexes of a batch's reports."""
         for notes in {self._outputs.note(source).parent for source in self.sources}:
             for folder in notes, notes.parent:
                 atomic.sweep(folder, self._began)
         if not self.request.report or len(self._finished) < 2:
-            return None
+            return []
         from unmar.app import report
 
-        folder = Path(self._finished[0][1].record["output"]).parent
-        index = self._outputs.claim(folder / "unmar-index.html")
-        write(index, report.index(self._finished, folder))
-        return index
+        trees = defaultdict[Path, list[tuple[Path, Outcome]]](list)
+        for source, outcome in self._finished:
+            trees[self._outputs.root(source)].append((source, outcome))
+        for root, finished in trees.items():
+            with atomic.restricted(*{atomic.Access.of(source) for source, _ in finished}):
+                self._outputs.write({root / _INDEX: report.index(finished, root)})
+        return [root / _INDEX for root in trees]
 
     def _finish(self, source: Path, path: Path, result: Result, fingerprint: str) -> Outcome:
         products = Products.of(result, self.request, source, path)
-        for where in products.contents:
-            self._outputs.claim(where, source)
         note, verb = self._outputs.note(source), "Replaced" if path.exists() else "Wrote"
-        origin = os.path.relpath(source.resolve(), path.parent.resolve())
-        pending = ledger.read(note).files | {where.name: None for where in products.contents}
-        ledger.write(note, entry := ledger.Entry(origin, files=pending))
-        products.write()
-        if self.operator_file:
-            result.save_operator(self.operator_file)
+        removed, kept = self._outputs.write(products.contents, source)
+        if files.beside(path, ".html") in removed:
+            self._outputs.discard(self._outputs.root(source) / _INDEX)
         entry = replace(
-            entry,
+            ledger.read(note),
             fingerprint=fingerprint,
-            files=pending | {where.name: ledger.digest(where) for where in products.contents},
             written=products.names,
             record=result.record(),
             words=f"{result} Took {result.seconds:.1f} s.",
         )
-        ledger.write(note, entry)
-        return self._outcome(source, entry, verb)
+        with atomic.restricted(atomic.Access.of(source)):
+            if self.operator_file:
+                result.save_operator(self.operator_file)
+            ledger.write(note, entry)
+        remarks = {
+            "removed the earlier result's {}": [where.name for where in removed],
+            "kept {}, which you edited and which describes the earlier result": [
+                where.name for where in kept
+            ],
+            f"{files.format_of(path).name} has no place for the input's {{}}": files.left_out(
+                path, result.picture
+            ),
+        }
+        said = tuple(text.format(", ".join(names)) for text, names in remarks.items() if names)
+        return replace(self._outcome(source, entry, verb), remarks=said)
 
     def _outcome(self, source: Path, entry: ledger.Entry, verb: str) -> Outcome:
-        folder = self._outputs.note(source).parent.parent
+        folder = self._outputs.folder(source)
         paths = {
             role: [str(folder / n) for n in name] if isinstance(name, list) else str(folder / name)
             for role, name in entry.written.items()
@@ -115,7 +135,3 @@ class Restorer:
         outcome = Outcome(paths | entry.record, f"{entry.words} {verb} {paths['output']}{more}")
         self._finished.append((source, outcome))
         return outcome
-
-
-def _names(written: dict[str, Any]) -> list[str]:
-    return [n for name in written.values() for n in (name if isinstance(name, list) else [name])]

@@ -141,7 +141,7 @@ class _Actions:
             options: dict[str, Any] = {"mask": mask, "prior": self.prior, "device": self.device}
             result = pipeline.restore(picture, **request.options | options)
         suffix = files.lossless_suffix(name, picture)
-        output = Path(tempfile.mkdtemp(dir=self.folder)) / f"{name.stem}.restored{suffix}"
+        output = Path(tempfile.mkdtemp(dir=self.folder)) / f"{files.stem_of(name)}.restored{suffix}"
         strokes = dict([] if mask is None else [companion(output, "mask", mask)])
         request = replace(request, mask=next((Path(path.name) for path in strokes), None))
         products = Products.of(result, request, name, output)

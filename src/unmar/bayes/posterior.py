@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
-from zipfile import BadZipFile
 
 import numpy as np
 import torch
@@ -17,6 +16,7 @@ from torch import Tensor
 
 from unmar.atomic import replacing
 from unmar.errors import InputError
+from unmar.extras import require
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -129,8 +129,7 @@ class Posterior:
 
     def to_arviz(self) -> "DataTree":
         """The kept draws as the xarray DataTree that ArviZ takes."""
-        import xarray
-
+        xarray = require("xarray", "arviz")
         parts = {name: self.part(name).draws for name in self.parts} or {"x": self.draws}
         hyper = {name: draws[:, :: self.thinning] for name, draws in self.hyper.items()}
         variables = {
@@ -175,16 +174,18 @@ class Posterior:
         try:
             with np.load(path, allow_pickle=False) as stored:
                 about, arrays = json.loads(str(stored["unmar_posterior"])), dict(stored)
-        except (OSError, EOFError, KeyError, TypeError, ValueError, BadZipFile) as error:
+            if about.pop("version") > FORMAT_VERSION:
+                raise InputError(f"{path} was written by a newer unmar; upgrade to read it")
+            hyper = {
+                name.removeprefix("hyper."): x
+                for name, x in arrays.items()
+                if name.startswith("hyper.")
+            }
+            return cls(**{name: arrays[name] for name in _ARRAYS}, hyper=hyper, **about)
+        except InputError:
+            raise
+        except Exception as error:  # A broken archive can raise almost anything.
             raise InputError(f"{path} is not a readable unmar posterior: {error}") from None
-        if about.pop("version") > FORMAT_VERSION:
-            raise InputError(f"{path} was written by a newer unmar; upgrade to read it")
-        hyper = {
-            name.removeprefix("hyper."): x
-            for name, x in arrays.items()
-            if name.startswith("hyper.")
-        }
-        return cls(**{name: arrays[name] for name in _ARRAYS}, hyper=hyper, **about)
 
     def __repr__(self) -> str:
         chains, draws = self.watched.shape[:2]

@@ -1,13 +1,13 @@
 """Between the user's pixels, in any type and range, and the float tensors that the methods use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from unmar.errors import InputError
-from unmar.files.picture import check_size
+from unmar.files.picture import Metadata, TiffLayout, check_size, stretched
 from unmar.operators import Resize
 
 
@@ -16,7 +16,9 @@ class Encoding:
     """How pixels map to a tensor (1, 1 or 3, height, width) on [0, 1], and back.
 
     Stored values are black + span * tensor. Alpha is set aside, and RGB that is really grey
-    becomes one channel. `invalid` is true where a value was NaN or infinite.
+    becomes one channel. `invalid` is true where a value was NaN, infinite or the file's mark for no
+    data; `gaps` is true for each value that was that mark, and is again in `pixels`. No result
+    exceeds `ceiling`.
     """
 
     dtype: np.dtype
@@ -25,6 +27,9 @@ class Encoding:
     channels: tuple[int, ...]
     alpha: np.ndarray | None
     invalid: np.ndarray | None
+    ceiling: float | None = None
+    layout: TiffLayout = field(default_factory=TiffLayout)
+    gaps: np.ndarray | None = None
 
     @property
     def unit(self) -> float:
@@ -36,7 +41,9 @@ class Encoding:
     @property
     def hidden(self) -> np.ndarray | None:
         """True where the image is wholly transparent, so that its colour means nothing."""
-        return None if self.alpha is None else self.alpha == 0
+        if self.layout.mask is not None:
+            return ~self.layout.mask
+        return None if self.alpha is None or self.layout.extra_samples else self.alpha == 0
 
     def tensor(self, pixels: np.ndarray) -> Tensor:
         """The colour channels of other pixels of this type and range."""
@@ -49,7 +56,12 @@ class Encoding:
         if self.dtype.kind != "f":
             values.round(out=values)
         limits = (np.finfo if self.dtype.kind == "f" else np.iinfo)(self.dtype)
-        return values.clip(limits.min, limits.max, out=values).astype(self.dtype, order="C")
+        values.clip(limits.min, self.ceiling or limits.max, out=values)
+        if self.gaps is not None and (mark := self.layout.no_data) is not None:
+            if self.dtype.kind != "f":  # A restored value must not come to mean a gap.
+                values[values == mark] += 1 if mark < (self.ceiling or limits.max) else -1
+            values[stretched(self.gaps, values.shape)] = mark
+        return values.astype(self.dtype, order="C")
 
     def measure(self, image: Tensor, is_level: bool) -> np.ndarray:
         """Levels or differences, shaped like `pixels`, as float32 in the units of noise levels."""
@@ -57,7 +69,9 @@ class Encoding:
         bounded = self.dtype.kind != "f" and is_level
         values -= np.iinfo(self.dtype).min if bounded else 0
         values *= self.unit / self.span
-        return (values.clip(0, 1, out=values) if bounded else values).astype(np.float32, copy=False)
+        if bounded:
+            values.clip(0, self.ceiling * self.unit / self.span if self.ceiling else 1, out=values)
+        return values.astype(np.float32, copy=False)
 
     def _stored(self, image: Tensor, black: float, alpha_gain: float) -> np.ndarray:
         colours = 3 if self.channels > (2,) else 1
@@ -73,7 +87,7 @@ class Encoding:
         return values.reshape(*values.shape[:2], *self.channels)
 
 
-def encode(pixels: np.ndarray) -> tuple[Tensor, Encoding]:
+def encode(pixels: np.ndarray, metadata: Metadata | None = None) -> tuple[Tensor, Encoding]:
     """For pixels (height, width) or (height, width, channels): grey or RGB, then perhaps alpha."""
     pixels = 255 * pixels.astype(np.uint8) if pixels.dtype == bool else pixels
     if pixels.dtype.kind not in "uif":
@@ -81,19 +95,44 @@ def encode(pixels: np.ndarray) -> tuple[Tensor, Encoding]:
     if pixels.ndim not in (2, 3) or pixels.shape[2:] > (4,) or not pixels.size:
         raise InputError(f"expected (height, width) or (height, width, 1 to 4), got {pixels.shape}")
     check_size(*pixels.shape[:2])
-    invalid = None
-    if pixels.dtype.kind == "f" and not (finite := np.isfinite(pixels)).all():
-        invalid = np.asarray(~np.atleast_3d(finite).all(2))
+    layout = metadata.tiff if metadata else TiffLayout()
+    layout = replace(layout, mask=layout.mask_for(pixels.shape))
+    gaps, invalid = _gaps(pixels, layout.no_data), None
+    usable = np.isfinite(pixels) if gaps is None else np.isfinite(pixels) & ~gaps
+    if not usable.all():
+        invalid = np.asarray(~np.atleast_3d(usable).all(2))
         if invalid.all():
-            raise InputError("every pixel holds NaN or an infinite value")
-        pixels = np.where(finite, pixels, pixels[~invalid][0])
+            raise InputError("every pixel holds NaN, an infinite value or no data")
+        pixels = np.where(usable, pixels, pixels[~invalid][0])
     planes = np.moveaxis(np.atleast_3d(pixels), 2, 0)
     alpha = None if len(planes) % 2 else planes[-1]
     colours = planes[:3] if len(planes) > 2 and (planes[1:3] != planes[0]).any() else planes[:1]
     black, span = _levels(colours)
     native = pixels.dtype.newbyteorder("=")
-    encoding = Encoding(native, black, span, pixels.shape[2:], alpha, invalid)
+    ceiling = layout.white or _saturation(pixels, span)
+    encoding = Encoding(
+        native, black, span, pixels.shape[2:], alpha, invalid, ceiling, layout, gaps
+    )
     return _scaled(colours, black, span), encoding
+
+
+def _gaps(pixels: np.ndarray, mark: float | None) -> np.ndarray | None:
+    if mark is None:
+        return None
+    if pixels.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return np.isnan(pixels) if np.isnan(mark) else pixels == pixels.dtype.type(mark)
+    limits = np.iinfo(pixels.dtype)
+    return pixels == mark if limits.min <= mark <= limits.max else None
+
+
+def _saturation(pixels: np.ndarray, span: float) -> float | None:
+    """The white of 8 to 14 bits in a wider type, if the values reach it.
+
+    Values that stop short of it may be dim 16-bit data, whose stars must be free to grow.
+    """
+    is_depth = pixels.dtype.kind == "u" and span in (255, 1023, 4095, 16383)
+    return span if is_depth and span * 255 / 256 <= pixels.max() <= span else None
 
 
 def _scaled(planes: np.ndarray, black: float, span: float) -> Tensor:

@@ -1,16 +1,40 @@
 """An image in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from unmar.atomic import Access
 from unmar.blind.jpeg import Compression
 from unmar.errors import InputError
+from unmar.files import exif, xmp
+from unmar.files.directories import Tag
 
-MOST_PIXELS = 175_000_000
+MOST_PIXELS, MOST_PAGES = 175_000_000, 65_535
+
+
+@dataclass(frozen=True)
+class TiffLayout:
+    """What only a TIFF says about its samples.
+
+    `extra_samples` is set if they are not simply colour and alpha. `white` is the largest value
+    of a depth such as 12 bits. `no_data` is the value that marks a gap, and `mask` is false where
+    a mask page hides the picture. `tags` are carried along, and describe pixels of `shape`.
+    """
+
+    photometric: str | None = None
+    extra_samples: tuple[int, ...] | None = None
+    white: int | None = None
+    no_data: float | None = None
+    mask: np.ndarray | None = None
+    tags: dict[int, Tag] = field(default_factory=dict)
+    shape: tuple[int, ...] | None = None
+
+    def mask_for(self, shape: tuple[int, ...]) -> np.ndarray | None:
+        return None if self.mask is None else stretched(self.mask, shape)
 
 
 @dataclass(frozen=True)
@@ -18,7 +42,8 @@ class Metadata:
     """What a file says about its pixels.
 
     `compression` is set for JPEG files only. `fits` is a FITS file's list of units, and `scale` is
-    how many times larger the pixels are than these describe.
+    how many times larger the pixels are than these describe. `colour` holds the PNG chunks that
+    state colour without a profile, and `access` says who may read the file.
     """
 
     icc_profile: bytes | None = None
@@ -26,11 +51,26 @@ class Metadata:
     dpi: tuple[float, float] | None = None
     compression: Compression | None = None
     fits: Any = None
-    scale: int = 1
+    scale: float = 1
+    xmp: bytes | None = None
+    iptc: bytes | None = None
+    texts: dict[str, str] = field(default_factory=dict)
+    colour: dict[bytes, bytes] = field(default_factory=dict)
+    tiff: TiffLayout = field(default_factory=TiffLayout)
+    access: Access | None = None
 
-    def restored(self, scale: int) -> "Metadata":
+    def restored(self, scale: float) -> "Metadata":
         dpi = self.dpi and (scale * self.dpi[0], scale * self.dpi[1])
         return replace(self, compression=None, dpi=dpi, scale=self.scale * scale)
+
+    def stripped(self) -> "Metadata":
+        """Only what is needed to show and measure the pixels: nothing of who, where or when."""
+        tiff = replace(self.tiff, tags={})
+        return replace(self, exif=None, xmp=None, iptc=None, texts={}, fits=None, tiff=tiff)
+
+    def dpi_below(self, most: float) -> tuple[float, float] | None:
+        """The resolution, if it is one that a format with this limit can state."""
+        return self.dpi if self.dpi and all(0 < n < most for n in self.dpi) else None
 
 
 @dataclass(frozen=True)
@@ -47,6 +87,17 @@ class Picture:
     @property
     def pages(self) -> list["Picture"]:
         return [replace(self, rest=()), *self.rest]
+
+    @property
+    def channels(self) -> int:
+        return np.atleast_3d(self.pixels).shape[2]
+
+    def with_metadata(self, change: Callable[["Picture"], Metadata]) -> "Picture":
+        """The picture with `change(page)` as the metadata of each page."""
+        return stacked([replace(page, metadata=change(page)) for page in self.pages])
+
+    def stripped(self) -> "Picture":
+        return self.with_metadata(lambda page: page.metadata.stripped())
 
 
 def stacked(pages: Sequence[Picture]) -> Picture:
@@ -65,6 +116,7 @@ def from_array(array: np.ndarray) -> Picture:
             "give it as (pages, height, width, 1)"
         )
     check_size(*shape[: 2 + is_stack])
+    check_pages(shape[0] if is_stack else 1)
     return stacked([Picture(page) for page in array]) if is_stack else Picture(array)
 
 
@@ -72,6 +124,42 @@ def check_size(*sides: int) -> None:
     if prod(sides) > MOST_PIXELS:
         size = " x ".join(str(side) for side in sides if side > 1)
         raise InputError(f"{size} px is larger than the limit of {MOST_PIXELS // 10**6} megapixels")
+
+
+def check_pages(count: int) -> None:
+    if count > MOST_PAGES:
+        raise InputError(f"has more pages than the limit of {MOST_PAGES:,}")
+
+
+def stated_orientation(metadata: Metadata) -> int:
+    """EXIF's, and otherwise XMP's."""
+    return exif.orientation(exif.block(metadata.exif)) or xmp.orientation(metadata.xmp) or 1
+
+
+def turned(pixels: np.ndarray, metadata: Metadata, orientation: int) -> Picture:
+    """The upright picture of what a file holds, with metadata that no longer asks for a turn."""
+    is_transposed, block = orientation in (5, 6, 7, 8), exif.block(metadata.exif)
+    metadata = replace(
+        metadata,
+        exif=block and exif.upright(block, is_transposed),
+        xmp=metadata.xmp and xmp.upright(metadata.xmp),
+        dpi=metadata.dpi[::-1] if metadata.dpi and is_transposed else metadata.dpi,
+    )
+    return Picture(upright(pixels, orientation), metadata)
+
+
+def stretched(marks: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """An array at another height and width, each value taken from the nearest pixel."""
+    rows, columns = (
+        ((np.arange(new) + 0.5) * old / new).astype(int)
+        for old, new in zip(marks.shape[:2], shape[:2], strict=True)
+    )
+    return marks[rows][:, columns]
+
+
+def widened(pixels: np.ndarray, bits: int) -> np.ndarray:
+    """Values of 9 to 16 bits, scaled so that white is 65535."""
+    return pixels << 16 - bits | pixels >> 2 * bits - 16
 
 
 def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:

@@ -7,10 +7,20 @@ from pathlib import Path
 
 import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageSequence, JpegImagePlugin, UnidentifiedImageError
+from PIL import Image, ImageCms, JpegImagePlugin
 
 from unmar.blind.jpeg import Compression
-from unmar.files.picture import Metadata, Picture, check_size, stacked, upright
+from unmar.files import colour, exif, jpeg, png
+from unmar.files.picture import (
+    Metadata,
+    Picture,
+    check_pages,
+    check_size,
+    stacked,
+    stated_orientation,
+    turned,
+    widened,
+)
 
 _FORMATS = "PNG", "JPEG", "WEBP", "BMP", "GIF"
 _SUBSAMPLINGS = {0: "4:4:4", 1: "4:2:2", 2: "4:2:0"}
@@ -19,62 +29,85 @@ _TWELVE_BITS = re.compile(rb"(\xff[\xc1\xc2\xc9\xca]\x00[\x0b\x11])\x0c")
 
 
 def read(path: Path) -> Picture:
+    with path.open("rb") as file:
+        content = jpeg.mended(file.read()) if file.peek(2).startswith(jpeg.SIGNATURE) else b""
     try:
-        image = Image.open(path, formats=_FORMATS)
-    except UnidentifiedImageError:
-        return _read_twelve_bit_jpeg(path)
+        image = Image.open(io.BytesIO(content) if content else path, formats=_FORMATS)
+    except Image.UnidentifiedImageError:
+        return _read_twelve_bit_jpeg(content)
     with image:
-        # The extra frames of a camera's multi-picture JPEG are previews and gain maps.
-        count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-        check_size(count, *image.size)
-        if count > 1:
-            return stacked([from_pillow(frame) for frame in ImageSequence.Iterator(image)])
-        picture = from_pillow(image)
+        check_pages(count := getattr(image, "n_frames", 1))
+        frames = jpeg.views(image) if image.format == "MPO" else range(count)
+        check_size(len(frames), *image.size)
+        pages = []
+        for frame in frames:
+            image.seek(frame)
+            check_size(len(frames), *image.size)
+            pages.append(from_pillow(image))
+        if image.format != "PNG":
+            return stacked(pages)
+        chunks = png.colour_chunks(path)
         # Pillow, which has now checked the file, reduces 16-bit colour to 8 bits.
-        if image.format == "PNG" and picture.pixels.ndim == 3 and _png_depth(path) == 16:
-            return _described(imagecodecs.png_decode(path.read_bytes()), image)
-        return picture
+        if pages[0].pixels.ndim == 3 and png.depth(path) == 16:
+            decode = imagecodecs.apng_decode if count > 1 else imagecodecs.png_decode
+            deep = decode(path.read_bytes())
+            pages = [_described(pixels, image) for pixels in deep.reshape(-1, *deep.shape[-3:])]
+    return stacked(pages).with_metadata(lambda page: replace(page.metadata, colour=chunks))
 
 
 def from_pillow(image: Image.Image) -> Picture:
+    return _described(pixels_of(image), image)
+
+
+def pixels_of(image: Image.Image) -> np.ndarray:
     """The pixels of a Pillow image as grey or RGB, with alpha if it has any."""
     plain = image.mode in ("L", "RGB") and not image.has_transparency_data
     if plain or image.mode.startswith(("I", "F")):
-        return _described(np.asarray(image), image)
-    if image.mode == "CMYK" and (profile := image.info.get("icc_profile", b""))[16:20] == b"CMYK":
-        screen = ImageCms.createProfile("sRGB")
-        shown = ImageCms.profileToProfile(image, io.BytesIO(profile), screen, outputMode="RGB")
-        return _described(np.asarray(shown), image)
+        return np.asarray(image)
+    if image.mode == "CMYK" and _profile(image)[16:20] == b"CMYK":
+        inks, screen = io.BytesIO(_profile(image)), ImageCms.createProfile("sRGB")
+        return np.asarray(ImageCms.profileToProfile(image, inks, screen, outputMode="RGB"))
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-    return _described(np.asarray(image.convert(mode + "A" * image.has_transparency_data)), image)
+    return np.asarray(image.convert(mode + "A" * image.has_transparency_data))
 
 
-def _read_twelve_bit_jpeg(path: Path) -> Picture:
+def _read_twelve_bit_jpeg(content: bytes) -> Picture:
     """Pillow reads the header once it claims 8 bits. White becomes 65535, as PNG needs."""
-    with path.open("rb") as file:
-        content = file.read() if file.peek(2).startswith(b"\xff\xd8") else b""
     header = Image.open(io.BytesIO(_TWELVE_BITS.sub(b"\\g<1>\x08", content)), formats=["JPEG"])
     check_size(*header.size)
-    pixels = imagecodecs.jpeg8_decode(content)
-    picture = _described(pixels << 4 | pixels >> 8, header)
+    picture = _described(widened(imagecodecs.jpeg8_decode(content), 12), header)
     return replace(picture, metadata=replace(picture.metadata, compression=None))
 
 
-def _png_depth(path: Path) -> int:
-    with path.open("rb") as file:
-        return file.read(25)[24]
+def _profile(image: Image.Image) -> bytes:
+    return _bytes(image.info.get("icc_profile")) or b""
+
+
+def _bytes(value: object) -> bytes | None:
+    """A PNG's texts share `info` with its metadata, and can have the same names."""
+    return value if isinstance(value, bytes) else None
 
 
 def _described(pixels: np.ndarray, image: Image.Image) -> Picture:
-    exif = Image.Exif()
-    exif.load(image.info.get("exif", b""))
-    orientation = exif.pop(ExifTags.Base.Orientation, 1)
-    # A CMYK profile does not describe the RGB pixels that were made from it.
-    profile = None if image.mode == "CMYK" else image.info.get("icc_profile")
-    metadata = Metadata(profile, exif.tobytes() if exif else None, image.info.get("dpi"))
-    if isinstance(image, JpegImagePlugin.JpegImageFile) and image.mode in ("L", "RGB"):
-        metadata = replace(metadata, compression=_compression(image, orientation))
-    return Picture(upright(pixels, orientation), metadata)
+    info, comment = image.info, _bytes(image.info.get("comment"))
+    metadata = Metadata(
+        # A CMYK profile does not describe the RGB pixels that were made from it.
+        None if image.mode == "CMYK" else _profile(image) or None,
+        exif.block(_bytes(info.get("exif"))),
+        (float(dpi[0]), float(dpi[1])) if isinstance(dpi := info.get("dpi"), tuple) else None,
+        xmp=_bytes(info.get("xmp")),
+        texts={"Comment": comment.decode(errors="surrogateescape")} if comment else {},
+    )
+    if image.format == "PNG":
+        metadata = png.with_texts(metadata, getattr(image, "text", {}))
+    orientation = stated_orientation(metadata)
+    if isinstance(image, JpegImagePlugin.JpegImageFile):
+        metadata = replace(metadata, iptc=info.get("photoshop", {}).get(jpeg.IPTC))
+        if image.mode == "RGB" and not metadata.icc_profile and exif.is_adobe_rgb(metadata.exif):
+            metadata = replace(metadata, icc_profile=colour.named("adobergb"))
+        if image.mode in ("L", "RGB"):
+            metadata = replace(metadata, compression=_compression(image, orientation))
+    return turned(pixels, metadata, orientation)
 
 
 def _compression(image: JpegImagePlugin.JpegImageFile, orientation: int) -> Compression | None:

@@ -1,42 +1,65 @@
 """Reading image files, by their content and not their name."""
 
+import stat
 import warnings
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from unmar.atomic import Access
 from unmar.errors import InputError
-from unmar.files import fits, pillow, tiff
-from unmar.files.picture import MOST_PIXELS, Metadata, Picture, check_size, from_array, stacked
-
-SUFFIXES = frozenset(
-    {".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".webp", ".heic", ".heif", ".bmp", ".gif"}
-    | {".npy", *fits.SUFFIXES}
-)
+from unmar.files import fits, heif, jpegxl, pillow, raw, tiff
+from unmar.files.picture import MOST_PIXELS, Picture, from_array
 
 
 def read(path: Path | str) -> Picture:
     """Decode a file. Any failure is an InputError whose message says what is wrong with it."""
     path = Path(path)
+    check_regular(path)
     try:
-        with path.open("rb") as file:
-            start = file.read(8)
-        readers = (r for mark, r in _READERS.items() if mark in (start[:4], start[4:]))
         with warnings.catch_warnings(action="ignore"):
-            return next(readers, pillow.read)(path)
+            picture, access = _reader(path)(path), Access.of(path)
     except InputError:
         raise
-    except FileNotFoundError:
-        raise InputError("no such file") from None
     except UnidentifiedImageError:
         raise InputError("not an image in a known format") from None
     except Image.DecompressionBombError:
         raise InputError(f"larger than the limit of {MOST_PIXELS // 10**6} megapixels") from None
     except Exception as error:  # Each decoder has its own exceptions for a broken file.
-        raise InputError(
-            f"cannot be decoded: {getattr(error, 'strerror', None) or error}"
-        ) from None
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise InputError(f"cannot be decoded: {cause}") from None
+    return picture.with_metadata(lambda page: replace(page.metadata, access=access))
+
+
+def check_regular(path: Path) -> None:
+    """Refuse a pipe or a device, which could be read for ever, and a link that leads nowhere."""
+    try:
+        mode = path.stat().st_mode
+    except FileNotFoundError:
+        raise InputError("no such file") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot be opened: {getattr(error, 'strerror', error)}") from None
+    if not stat.S_ISREG(mode):
+        raise InputError("not a regular file")
+
+
+def _reader(path: Path) -> Callable[[Path], Picture]:
+    with path.open("rb") as file:
+        start = file.read(64)
+    if start.startswith(tiff.SIGNATURES):
+        # Some RAW files show nothing but a preview until their maker note is read.
+        is_raw = path.suffix.lower() in raw.SUFFIXES or raw.holds_sensor_data(path)
+        return raw.read if is_raw else tiff.read
+    if start[4:8] == b"ftyp":
+        brands = {start[at : at + 4] for at in range(8, int.from_bytes(start[:4]) % 256, 4)}
+        if brands & {b"avif", b"avis"}:
+            return heif.read_avif
+        return raw.read if b"crx " in brands else heif.read_heic
+    readers = (reader for marks, reader in _READERS.items() if start.startswith(marks))
+    return next(readers, pillow.read)
 
 
 def _read_npy(path: Path) -> Picture:
@@ -44,23 +67,9 @@ def _read_npy(path: Path) -> Picture:
     return from_array(np.load(path, allow_pickle=False))
 
 
-def _read_heif(path: Path) -> Picture:
-    """libheif turns each image upright, and scales 10 or 12 bits to 16."""
-    import pi_heif
-
-    file = pi_heif.open_heif(path, convert_hdr_to_8bit=False)
-    check_size(sum(image.size[0] * image.size[1] for image in file))
-    pages = []
-    for image in file:
-        pi_heif.set_orientation(image.info)
-        metadata = Metadata(image.info.get("icc_profile"), image.info.get("exif"))
-        pages.append(Picture(np.array(image), metadata))
-    return stacked(pages)
-
-
-_READERS = {
-    **dict.fromkeys([b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"], tiff.read),
-    b"\x93NUM": _read_npy,
-    b"SIMP": fits.read,
-    b"ftyp": _read_heif,
+_READERS: dict[tuple[bytes, ...], Callable[[Path], Picture]] = {
+    (b"\x93NUM",): _read_npy,
+    (fits.SIGNATURE, fits.GZIP): fits.read,
+    jpegxl.SIGNATURES: jpegxl.read,
+    raw.SIGNATURES: raw.read,
 }

@@ -1,110 +1,170 @@
 """Writing image files, whole or not at all."""
 
-import struct
-import zlib
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-import imagecodecs
 import numpy as np
-from PIL import Image, PngImagePlugin
+from PIL import Image
 
-from unmar.atomic import replacing
+from unmar import atomic
 from unmar.errors import InputError
-from unmar.files import fits, tiff
-from unmar.files.picture import Picture
+from unmar.files import colour, exif, fits, jpeg, jpegxl, png, tiff_writing, xmp
+from unmar.files.names import suffix_of
+from unmar.files.picture import Metadata, Picture
 
 # Every PNG and TIFF that unmar writes names this as its software. The number versions the
 # conventions of stored kernels and masks.
 SOFTWARE = "unmar, format 1"
-_PNG_HEADER_BYTES, _PNG_TYPES = 33, (np.uint8, np.uint16)
+
+
+@dataclass(frozen=True)
+class Format:
+    """What a type of file can hold. `types` of None is any type of value."""
+
+    name: str
+    write: Callable[[BinaryIO, Picture], None]
+    metadata: tuple[str, ...] = ()
+    types: tuple[str, ...] | None = None
+    has_pages: bool = False
+    has_alpha: bool = True
+    longest: int = 2**31 - 1
 
 
 def lossless_suffix(source: Path, picture: Picture) -> str:
     """TIFF, FITS and NPY stay what they were. The rest becomes PNG if that can hold it."""
-    if source.suffix.lower() in (".tif", ".tiff", ".npy", *fits.SUFFIXES):
-        return source.suffix
+    suffix = suffix_of(source)
+    if suffix.lower() in _FORMATS and _FORMATS[suffix.lower()].has_pages:
+        return suffix
     if picture.metadata.fits is not None:
         return ".fits"
-    return ".png" if picture.pixels.dtype in _PNG_TYPES and not picture.rest else ".tif"
+    return ".tif" if _obstacle(_PNG, picture) or picture.metadata.tiff.tags else ".png"
+
+
+def format_of(path: Path) -> Format:
+    if (found := _FORMATS.get(suffix_of(path).lower())) is None:
+        raise InputError(f"cannot write {path.name}; use one of {', '.join(_FORMATS)}")
+    return found
 
 
 def check_writable(path: Path, picture: Picture) -> None:
     """Refuse a file type that is unknown or would lose depth, alpha or pages."""
-    writer, pixels = _WRITERS.get(path.suffix.lower()), picture.pixels
-    if writer is None:
-        raise InputError(f"cannot write {path.name}; use one of {', '.join(_WRITERS)}")
-    if picture.rest and writer in (_write_png, _write_jpeg, _write_webp):
-        raise InputError(f"{path.name} cannot hold {len(picture.pages)} pages; write a .tif")
-    if writer is _write_npy and len({page.pixels.shape for page in picture.pages}) > 1:
-        raise InputError("NPY cannot hold pages of different sizes; write a .tif")
-    if writer is _write_png and pixels.dtype.newbyteorder("=") not in _PNG_TYPES:
-        raise InputError(f"PNG cannot hold {pixels.dtype} values; write a .tif")
-    if writer is _write_jpeg and (pixels.dtype != np.uint8 or pixels.shape[2:] in ((2,), (4,))):
-        raise InputError("JPEG holds neither alpha nor more than 8 bits; write a .png or .tif")
-    if writer is _write_webp and (pixels.dtype != np.uint8 or max(pixels.shape) > 16383):
-        raise InputError("WebP holds 8 bits and 16383 px a side at most; write a .png or .tif")
+    kind = format_of(path)
+    if obstacle := _obstacle(kind, picture):
+        advice = "a .tif" if _obstacle(_PNG, picture) else "a .png or .tif"
+        raise InputError(f"{kind.name} cannot hold {obstacle}; write {advice}")
+
+
+def left_out(path: Path, picture: Picture) -> list[str]:
+    """The picture's metadata that this type of file has no place for."""
+    metadata = picture.metadata
+    present = {
+        "colour profile": colour.profile(metadata, picture.channels < 3),
+        "EXIF": metadata.exif,
+        "XMP": metadata.xmp,
+        "IPTC": metadata.iptc,
+        "comment": "Comment" in metadata.texts,
+        "PNG text": metadata.texts.keys() - {"Comment"},
+        "TIFF tags": metadata.tiff.tags or metadata.tiff.no_data is not None,
+        "FITS headers": metadata.fits,
+    }
+    return [name for name, has in present.items() if has and name not in format_of(path).metadata]
 
 
 def write(path: Path | str, picture: Picture) -> None:
     """Encode by the path's suffix. The file appears only once it is complete."""
     path = Path(path)
     check_writable(path, picture)
-    with replacing(path) as file:
-        _WRITERS[path.suffix.lower()](file, picture)
+    with atomic.restricted(picture.metadata.access), atomic.replacing(path) as file:
+        write_to(file, path, picture)
 
 
-def written_by_unmar(path: Path) -> bool:
-    """Whether the file's header names unmar as the software that last saved it."""
-    with path.open("rb") as file:
-        return SOFTWARE.encode() in file.read(1024)
+def write_to(file: BinaryIO, path: Path, picture: Picture) -> None:
+    """Encode into an open file that is to become `path`."""
+    check_writable(path, picture)
+    kind = format_of(path)
+    if picture.channels == 1 and not kind.has_pages:
+        picture = replace(picture, pixels=picture.pixels.reshape(picture.pixels.shape[:2]))
+    try:
+        kind.write(file, picture.with_metadata(_fitted))
+    except (InputError, OSError, MemoryError):
+        raise
+    except Exception as error:  # Each encoder has its own exceptions for metadata that it rejects.
+        raise InputError(f"cannot be written as {kind.name}: {error}") from None
 
 
-def _write_png(file: BinaryIO, picture: Picture) -> None:
-    """Pillow cannot write 16-bit colour and imagecodecs no metadata, so each does its part."""
-    metadata, chunks = picture.metadata, {b"tEXt": b"Software\0" + SOFTWARE.encode()}
-    if metadata.icc_profile:
-        chunks[b"iCCP"] = b"ICC profile\0\0" + zlib.compress(metadata.icc_profile)
-    if metadata.exif:
-        chunks[b"eXIf"] = metadata.exif.removeprefix(b"Exif\0\0")
-    if metadata.dpi:
-        chunks[b"pHYs"] = struct.pack(">IIB", *(round(n / 0.0254) for n in metadata.dpi), 1)
-    encoded = imagecodecs.png_encode(np.ascontiguousarray(picture.pixels), level=1)
-    file.write(encoded[:_PNG_HEADER_BYTES])
-    for name, content in chunks.items():
-        PngImagePlugin.putchunk(file, name, content)
-    file.write(encoded[_PNG_HEADER_BYTES:])
-
-
-def _write_jpeg(file: BinaryIO, picture: Picture) -> None:
-    metadata = picture.metadata
-    Image.fromarray(picture.pixels).save(
-        file,
-        "JPEG",
-        quality=95,
-        subsampling="4:4:4",
-        icc_profile=metadata.icc_profile,
-        exif=metadata.exif or b"",
-        dpi=metadata.dpi or (0, 0),
+def _fitted(page: Picture) -> Metadata:
+    """The page's metadata, stating its present size."""
+    metadata, shape = page.metadata, page.pixels.shape
+    block, packet = exif.block(metadata.exif), metadata.xmp
+    return replace(
+        metadata,
+        exif=block and exif.resized(block, shape, metadata.scale),
+        xmp=packet and xmp.resized(packet, shape, metadata.scale),
     )
 
 
-def _write_webp(file: BinaryIO, picture: Picture) -> None:
-    about = {"icc_profile": picture.metadata.icc_profile, "exif": picture.metadata.exif or b""}
-    Image.fromarray(picture.pixels).save(file, "WEBP", lossless=True, exact=True, method=0, **about)
+def _obstacle(kind: Format, picture: Picture) -> str | None:
+    pixels, layouts = picture.pixels, [page.metadata.tiff for page in picture.pages]
+    sizes = {page.pixels.shape for page in picture.pages}
+    obstacles = {
+        f"{len(layouts)} pages": picture.rest and not kind.has_pages,
+        "pages of different sizes": kind is _NPY and len(sizes) > 1,
+        f"{pixels.dtype.name} values": kind.types and pixels.dtype.name not in kind.types,
+        "a mask page": kind is not _TIFF and any(x.mask is not None for x in layouts),
+        "channels that are neither colour nor alpha": layouts[0].extra_samples and kind.types,
+        "values that count from white": layouts[0].photometric == "miniswhite" and kind.types,
+        "alpha": picture.channels in (2, 4) and not kind.has_alpha,
+        f"more than {kind.longest} px a side": max(pixels.shape, default=0) > kind.longest,
+        "XMP or IPTC of over 64 KB": kind is _JPEG and not jpeg.fits(picture.metadata),
+    }
+    return next((name for name, applies in obstacles.items() if applies), None)
+
+
+def _write_with_pillow(file: BinaryIO, picture: Picture, **options: Any) -> None:
+    """Grey is stored as RGB, so it needs a profile for that."""
+    image, metadata = Image.fromarray(picture.pixels), picture.metadata
+    image.convert("RGB" if picture.channels % 2 else "RGBA").save(
+        file,
+        icc_profile=colour.profile(metadata, is_grey=False),
+        exif=exif.PREFIX + metadata.exif if metadata.exif else b"",
+        xmp=metadata.xmp or b"",
+        **options,
+    )
+
+
+def _write_avif(file: BinaryIO, picture: Picture) -> None:
+    """Pillow rewrites an EXIF block that has an orientation, which would move its maker note."""
+    block = picture.metadata.exif and exif.without_orientation(picture.metadata.exif)
+    picture = replace(picture, metadata=replace(picture.metadata, exif=block))
+    _write_with_pillow(file, picture, format="AVIF", quality=95, subsampling="4:4:4", speed=8)
 
 
 def _write_npy(file: BinaryIO, picture: Picture) -> None:
     np.save(file, np.stack([p.pixels for p in picture.pages]) if picture.rest else picture.pixels)
 
 
-_WRITERS: dict[str, Callable[[BinaryIO, Picture], None]] = {
-    ".png": _write_png,
-    **dict.fromkeys([".tif", ".tiff"], partial(tiff.write, software=SOFTWARE)),
-    **dict.fromkeys([".jpg", ".jpeg"], _write_jpeg),
-    ".webp": _write_webp,
-    **dict.fromkeys(fits.SUFFIXES, fits.write),
-    ".npy": _write_npy,
+_COMMON, _BYTES = ("colour profile", "EXIF", "XMP"), ("uint8",)
+_write_png = partial(png.write, software=SOFTWARE)
+_write_tiff = partial(tiff_writing.write, software=SOFTWARE)
+_write_webp = partial(_write_with_pillow, format="WEBP", lossless=True, exact=True, method=0)
+_PNG = Format("PNG", _write_png, (*_COMMON, "IPTC", "comment", "PNG text"), ("uint8", "uint16"))
+_TIFF = Format("TIFF", _write_tiff, (*_COMMON, "IPTC", "TIFF tags"), has_pages=True)
+_JPEG = Format(
+    "JPEG", jpeg.write, (*_COMMON, "IPTC", "comment"), _BYTES, has_alpha=False, longest=65_500
+)
+_FITS = Format("FITS", fits.write, ("FITS headers",), has_pages=True)
+_NPY = Format("NPY", _write_npy, has_pages=True)
+_FORMATS = {
+    ".png": _PNG,
+    **dict.fromkeys([".tif", ".tiff"], _TIFF),
+    **dict.fromkeys([".jpg", ".jpeg"], _JPEG),
+    ".webp": Format("WebP", _write_webp, _COMMON, _BYTES, longest=16_383),
+    ".avif": Format("AVIF", _write_avif, _COMMON, _BYTES, longest=32_768),
+    ".jxl": Format("JPEG XL", jpegxl.write, _COMMON, ("uint8", "uint16", "float32")),
+    **dict.fromkeys(fits.SUFFIXES, _FITS),
+    **dict.fromkeys(fits.COMPRESSED_SUFFIXES, replace(_FITS, write=fits.write_compressed)),
+    ".npy": _NPY,
 }

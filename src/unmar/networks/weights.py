@@ -30,8 +30,8 @@ def describe(path: Path) -> dict[str, Any]:
     """What `save` said about a safetensors file. It is empty if something else wrote the file."""
     try:
         with safe_open(path, "pt") as file:
-            return json.loads((file.metadata() or {}).get("unmar", "{}"))
-    except (OSError, SafetensorError) as error:
+            return dict(json.loads((file.metadata() or {}).get("unmar", "{}")))
+    except (OSError, SafetensorError, ValueError, TypeError) as error:
         raise InputError(f"cannot read the weights in {path}: {error}") from None
 
 
@@ -40,9 +40,15 @@ def load(build: Callable[..., Module], path: Path) -> Module:
     about = describe(path)
     if about.get("network") != build.__name__:
         raise InputError(f"{path} does not hold an unmar {build.__name__}")
-    if about["version"] > FORMAT_VERSION:
+    if isinstance(about.get("version"), int) and about["version"] > FORMAT_VERSION:
         raise InputError(f"{path} was written by a newer unmar; upgrade to read it")
-    with torch.random.fork_rng(devices=[]):
-        network = build(**about["arguments"])
-    network.load_state_dict(load_file(path))
+    try:
+        with torch.random.fork_rng(devices=[]):
+            network = build(**about["arguments"])
+        network.load_state_dict(load_file(path))
+    except Exception as error:  # Damaged arguments can make a constructor raise anything.
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(f"the weights in {path} are damaged: {cause}") from None
+    if not all(weight.sum().isfinite() for weight in network.parameters()):
+        raise InputError(f"the weights in {path} are damaged: some are NaN or infinite")
     return network.requires_grad_(False).eval()
