@@ -11,6 +11,9 @@ def main() -> None:
     # the way out, would take a quarter of a small job's time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    # glibc hands freed memory back to the system, and faulting it in again can cost more than the
+    # FFT that fills it. Freeing one large block, which is never touched, makes it keep the rest.
+    bytes(31 * 2**20)
     app(prog_name="unmar")
 
 

@@ -8,10 +8,6 @@ from torch import Tensor
 
 from unmar.operators.base import Shape, last_axes
 
-# glibc hands freed memory back to the system, and faulting it in again can cost more than the FFT
-# that fills it. Freeing one large block, which is never touched, makes it keep smaller ones.
-torch.empty(31 * 2**20, dtype=torch.uint8)
-
 
 def fast_size(least: int) -> int:
     """The smallest size from `least` up that is a power of two times 1, 3, 5, 7, 9 or 15."""
