@@ -32,6 +32,8 @@ class Residual(nn.Module):
 
 
 class Attention(nn.Module):
+    new_order = False
+
     def __init__(self, width):
         super().__init__()
         self.norm, self.qkv, self.proj_out = (
@@ -41,7 +43,11 @@ class Attention(nn.Module):
         )
 
     def forward(self, x, time):
-        q, k, v = self.qkv(self.norm(x.flatten(2))).unflatten(1, (-1, 192)).split(64, 2)
+        qkv = self.qkv(self.norm(x.flatten(2)))
+        if self.new_order:
+            q, k, v = (third.unflatten(1, (-1, 64)) for third in qkv.chunk(3, 1))
+        else:
+            q, k, v = qkv.unflatten(1, (-1, 192)).split(64, 2)
         mixed = v @ (k.mT @ q / 8).softmax(-2)
         return x + self.proj_out(mixed.flatten(1, 2)).reshape(x.shape)
 

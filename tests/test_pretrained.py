@@ -5,7 +5,7 @@ import diffusers
 import numpy as np
 import pytest
 import torch
-from guided_diffusion_reference import Reference
+from guided_diffusion_reference import Attention, Reference
 from helpers import photo, psnr, recorded, tensor
 from safetensors.torch import load_file, save_file
 
@@ -79,6 +79,46 @@ def test_a_guided_diffusion_checkpoint_computes_what_the_original_does(blocks, a
     for name in "classes.safetensors", "short.pt":
         with pytest.raises(InputError, match="not an unconditional"):
             load_prior(name)
+
+
+@pytest.mark.parametrize("new_order", [False, True])
+def test_the_order_of_attention_is_found_from_how_well_a_model_denoises(new_order, monkeypatch):
+    """Only the last layer is trained, by least squares, on a portrait."""
+    monkeypatch.setattr(Attention, "new_order", new_order)
+    torch.manual_seed(0)
+    original, seen = Reference(32, 1, [4]).requires_grad_(False), []
+    for name, weight in original.named_parameters():
+        weight *= 16 if "qkv" in name or "proj_out" in name else 1
+        weight *= 0 if "out_layers.3" in name else 1  # As the original starts.
+    original.input_blocks[0][0].weight[..., 1, 1] *= 10
+    gain, sigma = noise_level(diffusers.DDPMScheduler(), 400)
+    noise = torch.randn(1, 3, 256, 256)
+    x, last = tensor(photo("astronaut", 256)) + sigma * noise, original.out[2]
+    last.register_forward_hook(lambda layer, inputs, output: seen.append(inputs[0]))
+    original(gain * (2 * x - 1), 400)
+    features = torch.cat([seen[0], torch.ones_like(x[:, :1])], 1)[0].flatten(1).T.double()
+    fit = torch.linalg.lstsq(features, noise[0].flatten(1).T.double()).solution
+    last.weight.zero_()
+    last.weight[:3, :, 1, 1], last.bias[:3] = fit[:-1].T, fit[-1]
+    torch.save(original.state_dict(), "model.pt")
+    expected = x - sigma * original(gain * (2 * x - 1), 400)[:, :3]
+    found = load_prior("model.pt").denoise(x, sigma)
+    torch.testing.assert_close(found, expected, atol=5e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "scheduler",
+    [
+        lambda: diffusers.EulerDiscreteScheduler(
+            timestep_type="continuous", prediction_type="v_prediction"
+        ),
+        lambda: diffusers.DPMSolverMultistepScheduler(use_flow_sigmas=True),
+        diffusers.EDMEulerScheduler,
+    ],
+)
+def test_a_model_of_continuous_time_is_refused(scheduler):
+    with pytest.raises(InputError, match=r"continuous time|not a diffusion schedule"):
+        DiffusersPrior(tiny(), scheduler())
 
 
 class Payload:

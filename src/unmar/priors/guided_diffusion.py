@@ -1,7 +1,7 @@
 """Checkpoints of OpenAI's guided-diffusion U-Net, which the UFODM paper uses, as priors.
 
 diffusers' `UNet2DModel` computes the same function, so only the weights' names and the layout of
-attention change. The architecture is read from the weights.
+attention change. The architecture is read from the weights, and the layout found by trying both.
 """
 
 import pickle
@@ -23,6 +23,9 @@ ON_THE_HUB = {
     "imagenet": ("deepinv/diffunet", "diffusion_openai.pt"),
 }
 _HEAD, _MULTIPLES = 64, (1, 1, 2, 2, 4, 4)
+# The noise of the trial, the share of it that a trained model leaves at most, and by how much the
+# new order must beat the one of the published checkpoints.
+_TRIAL_SIGMA, _MOST_LEFT, _CLEARLY_LESS = 1.0, 0.5, 0.95
 _LAYERS = {
     "in_layers.0": "norm1",
     "in_layers.2": "conv1",
@@ -39,19 +42,39 @@ Weights = dict[str, Tensor]
 
 def load_checkpoint(source: str) -> DiffusersPrior:
     """From a .pt or .safetensors file, or a short name. No pickled code is run."""
-    diffusers = require("diffusers", "diffusers")
     weights = _read(_download(source) if source in ON_THE_HUB else Path(source))
+    usual = _prior(weights, source, is_new_order=False)
+    if source in ON_THE_HUB:
+        return usual
+    # Nothing in a checkpoint says whether it was trained with use_new_attention_order.
+    other = _prior(weights, source, is_new_order=True)
+    left = _noise_left(other)
+    return other if left < _MOST_LEFT and left < _CLEARLY_LESS * _noise_left(usual) else usual
+
+
+def _prior(weights: Weights, source: str, is_new_order: bool) -> DiffusersPrior:
+    diffusers = require("diffusers", "diffusers")
     try:
         width, blocks, attends = _architecture(weights)
         with torch.device("meta"):
             network = diffusers.UNet2DModel(**_configuration(width, blocks, attends))
-        network.load_state_dict(dict(_renamed(weights, blocks, attends)), assign=True)
-    except (KeyError, RuntimeError, ValueError, AttributeError, TypeError) as error:
+        network.load_state_dict(dict(_renamed(weights, blocks, attends, is_new_order)), assign=True)
+    except (LookupError, RuntimeError, ValueError, AttributeError, TypeError) as error:
         detail = " ".join(str(error).split())[:200]
         raise InputError(
             f"{source} is not an unconditional 256 px guided-diffusion model: {detail}"
         ) from None
     return DiffusersPrior(network.float(), diffusers.DDPMScheduler(), source)
+
+
+def _noise_left(prior: DiffusersPrior) -> float:
+    """The squared error of denoising a portrait, as a share of the noise's variance."""
+    from skimage import data
+
+    clean = torch.from_numpy(data.astronaut()[:256, 96:352]).permute(2, 0, 1)[None].float() / 255
+    noise = torch.randn(clean.shape, dtype=clean.dtype, generator=torch.Generator().manual_seed(0))
+    error = prior.denoise(clean + _TRIAL_SIGMA * noise, _TRIAL_SIGMA) - clean
+    return float(error.square().mean()) / _TRIAL_SIGMA**2
 
 
 def _download(name: str) -> Path:
@@ -131,7 +154,9 @@ def _modules(blocks: int, attends: list[bool]) -> dict[str, str]:
     return names
 
 
-def _renamed(weights: Weights, blocks: int, attends: list[bool]) -> Iterator[tuple[str, Tensor]]:
+def _renamed(
+    weights: Weights, blocks: int, attends: list[bool], is_new_order: bool
+) -> Iterator[tuple[str, Tensor]]:
     modules = _modules(blocks, attends)
     for name, tensor in weights.items():
         *path, kind = name.split(".")
@@ -139,8 +164,8 @@ def _renamed(weights: Weights, blocks: int, attends: list[bool]) -> Iterator[tup
         module, layer = modules[".".join(path[:depth])], ".".join(path[depth:])
         tensor = tensor[..., 0] if tensor.ndim == 3 else tensor
         if layer == "qkv":
-            # The rows are ordered (head, q/k/v, channel), so they are not three thirds.
-            parts = tensor.unflatten(0, (-1, 3, _HEAD)).unbind(1)
+            # The rows are ordered (head, q/k/v, channel), or in the new order are three thirds.
+            parts = tensor.unflatten(0, (1, 3, -1) if is_new_order else (-1, 3, _HEAD)).unbind(1)
             for letter, part in zip("qkv", parts, strict=True):
                 yield f"{module}.to_{letter}.{kind}", part.flatten(0, 1)
         else:

@@ -35,6 +35,11 @@ class DiffusersPrior(Prior):
             raise InputError(f"{name} needs a class label; a prior must be unconditional")
         if config.in_channels not in (1, 3) or config.out_channels < config.in_channels:
             raise InputError(f"{name} has {config.in_channels} channels, so it is not for pixels")
+        schedule = scheduler.config
+        if schedule.get("timestep_type") == "continuous" or schedule.get("use_flow_sigmas"):
+            raise InputError(f"{name} runs in continuous time; a prior must have discrete steps")
+        if not all(weight.sum().isfinite() for weight in network.parameters()):
+            raise InputError(f"the weights of {name} are damaged: some are NaN or infinite")
         if type(scheduler).__name__ == "ScoreSdeVeScheduler":
             self._prediction = "score"
         elif hasattr(scheduler, "alphas_cumprod") and self._prediction in _PREDICTIONS:
