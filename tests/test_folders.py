@@ -132,6 +132,16 @@ def test_a_local_cluster_gives_the_same_results(here):
     assert_like_one_process(found)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs process groups")
+def test_ctrl_c_stops_a_local_cluster_quietly():
+    command = [sys.executable, "-m", "unmar", "restore", "in", "--workers", "1", "--json"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, start_new_session=True, **pipes) as process:
+        process.stdout.readline()
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.stderr.read().strip() in (b"", b"Aborted!")
+
+
 def test_nothing_is_lost_when_a_worker_is_killed():
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (

@@ -157,7 +157,8 @@ def test_iptc_and_a_comment_go_through_png_and_tiff_back_to_jpeg():
     Image.fromarray(CLEAN).save("a.jpg", comment="née".encode("latin-1"))
     resource = b"8BIM\x04\x04\0\0" + struct.pack(">I", len(IPTC)) + IPTC + b"\0"
     with_segment("a.jpg", 0xED, b"Photoshop 3.0\0" + resource)
-    assert Image.open(png := restored("a.jpg")).text["Comment"] == "née"
+    png = restored("a.jpg")
+    assert Image.open(png).text["Comment"] == "née"
     assert Image.open(restored("a.jpg -o c.jpg")).info["comment"] == b"n\xe9e"
     for path in restored(f"{png} -o b.tif"), restored("b.tif -o b.jpg"):
         assert IptcImagePlugin.getiptcinfo(Image.open(path))[2, 120] == "José".encode()

@@ -205,7 +205,8 @@ def test_a_report_holds_no_absolute_path(here):
     shutil.copy(weights.SHIPPED / "prior.safetensors", "alice")
     options = f"--psf {here}/alice/psf.npy --prior {here}/alice/prior.safetensors"
     assert run(f"restore {here}/alice -o {here}/out --report {options}").exit_code == 0
-    assert len(pages := list(Path("out").glob("*.html"))) == 3
+    pages = list(Path("out").glob("*.html"))
+    assert len(pages) == 3
     for path in pages:
         assert "alice" not in path.read_text()
 

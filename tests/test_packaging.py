@@ -12,7 +12,8 @@ ROOT = Path(__file__).parents[1]
 # The wheel must be what is imported, and it must need neither an extra nor the network.
 PROGRAM = """
 import sys
-sys.modules.update(dict.fromkeys(["diffusers", "distributed", "gradio", "huggingface_hub"]))
+extras = "diffusers", "distributed", "gradio", "huggingface_hub", "xarray"
+sys.modules.update(dict.fromkeys(extras))
 def offline(event, arguments):
     assert event != "socket.connect"
 sys.addaudithook(offline)
@@ -20,6 +21,17 @@ from unmar.app import cli
 assert "unpacked" in cli.__file__
 cli.app()
 """
+
+
+def test_xarray_is_an_extra_and_importing_allocates_no_tensor():
+    program = """
+import sys, torch
+sys.modules["xarray"] = torch.empty = None
+import unmar.bayes, unmar.pipeline
+unmar.bayes.Posterior.to_arviz(None)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "pip install '.[arviz]'" in done.stderr
 
 
 def test_the_wheel_restores_and_reports_by_itself(here):

@@ -1,6 +1,7 @@
 """Restoring on Dask workers. They get pixels and return pixels, so they need no shared disk."""
 
 import logging
+import signal
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
@@ -41,7 +42,8 @@ def connected(
         yield submit, lambda: 2 * sum(client.nthreads().values()) + 1
 
 
-def _local(workers: int) -> Any:
+@contextmanager
+def _local(workers: int) -> Iterator[Any]:
     """On loopback and behind one-off TLS keys, since whoever can reach a worker can run code."""
     require("cryptography", "cluster")
     dask, distributed = require("dask", "cluster"), require("distributed", "cluster")
@@ -50,7 +52,8 @@ def _local(workers: int) -> Any:
     threads = str(max(torch.get_num_threads() // workers, 1))
     names = "OMP_NUM_THREADS", "MKL_NUM_THREADS"
     dask.config.set({f"distributed.nanny.pre-spawn-environ.{name}": threads for name in names})
-    return distributed.LocalCluster(
+    start = partial(
+        distributed.LocalCluster,
         n_workers=workers,
         threads_per_worker=1,
         memory_limit=0,
@@ -61,6 +64,23 @@ def _local(workers: int) -> Any:
         scheduler_kwargs={"dashboard": False},
         silence_logs=logging.CRITICAL,
     )
+    with _ignoring_ctrl_c():
+        cluster = start()
+    try:
+        yield cluster
+    finally:
+        with _ignoring_ctrl_c():
+            cluster.__exit__(None, None, None)
+
+
+@contextmanager
+def _ignoring_ctrl_c() -> Iterator[None]:
+    """A terminal sends it to the workers too. They inherit this, and are stopped by the command."""
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def _awaited(future: Any) -> Result:
