@@ -67,6 +67,26 @@ def test_a_fits_table_that_was_cut_short_is_an_error():
     assert "cut short" in run("restore a.fits").stderr
 
 
+@pytest.mark.parametrize("value", ["T", "1"])
+def test_a_fits_table_with_a_damaged_header_is_refused_before_the_work(value):
+    table = fits.BinTableHDU.from_columns([fits.Column("time", "D", array=[1.0])])
+    fits.HDUList([fits.PrimaryHDU(STACK[0]), table]).writeto("a.fits")
+    head, _, tail = Path("a.fits").read_bytes().rpartition(b"NAXIS   = " + b"2".rjust(20))
+    Path("a.fits").write_bytes(head + b"NAXIS   = " + value.encode().rjust(20) + tail)
+    with pytest.raises(InputError):
+        files.read("a.fits")
+
+
+@pytest.mark.parametrize("length", [0, 1, 2**31, 2**32 - 1])
+def test_a_jpeg_xl_box_of_a_wrong_length_is_refused(length):
+    files.write("a.jxl", files.Picture(STACK[0], files.Metadata(xmp=b"<x/>")))
+    whole = Path("a.jxl").read_bytes()
+    at = whole.index(b"brob")
+    Path("a.jxl").write_bytes(whole[: at - 4] + length.to_bytes(4) + whole[at:])
+    with pytest.raises(InputError):
+        files.read("a.jxl")
+
+
 def test_too_many_pages_are_refused_from_the_header():
     header = fits.PrimaryHDU(np.zeros((1, 1, 1), "u1")).header
     header["NAXIS3"] = 20_000_000

@@ -87,9 +87,12 @@ def _span(unit: Any) -> tuple[int, int]:
 
 def _check(units: Any, file: Any) -> None:
     """Refuse too much from the headers, and a cut, which astropy takes for the end of the file."""
+    from astropy.io import fits
+
     pages = pixels = copied = 0
     for number, unit in enumerate(units, 1):
-        if not hasattr(unit, "is_image") or not hasattr(unit, "fileinfo"):
+        is_table = isinstance(unit, fits.BinTableHDU | fits.TableHDU)
+        if not hasattr(unit, "fileinfo") or (is_table and unit.header.get("NAXIS") != 2):
             raise InputError(_CUT_SHORT)
         start, stop = _span(unit)
         if _is_picture(unit):
@@ -99,8 +102,8 @@ def _check(units: Any, file: Any) -> None:
         check_pages(max(pages, number))
         check_size(pixels)
     # Some programs leave out the padding after the last value.
-    table = getattr(unit, "_bintable", None) or unit
-    file.seek(unit.fileinfo()["datLoc"] + table.size - 1)
+    is_tiled = isinstance(unit, fits.CompImageHDU)
+    file.seek((stop if is_tiled else unit.fileinfo()["datLoc"] + unit.size) - 1)
     is_whole = bool(file.read(1))
     file.seek(stop)
     if not is_whole or ((rest := file.read(8)) and b"XTENSION".startswith(rest)):

@@ -16,6 +16,8 @@ SIGNATURES = b"\xff\x0a", b"\0\0\0\x0cJXL "
 
 def read(path: Path) -> Picture:
     codec, content = require("pyjpegxl", "jxl"), path.read_bytes()
+    if content.startswith(SIGNATURES[1]):
+        _check_boxes(content)
     header = codec.probe(content)
     check_size(header.height, header.width)
     about, pixels = codec.decode_to_numpy(content)
@@ -44,6 +46,17 @@ def write(file: BinaryIO, picture: Picture) -> None:
         xmp=metadata.xmp,
     )
     file.write(encoded)
+
+
+def _check_boxes(content: bytes) -> None:
+    """pyjpegxl allocates whatever length a box claims, and aborts the process if it cannot."""
+    at = 0
+    while at < len(content):
+        size = int.from_bytes(content[at : at + 4]) or len(content) - at
+        size = int.from_bytes(content[at + 8 : at + 16]) if size == 1 else size
+        if not 8 <= size <= len(content) - at:
+            raise InputError("the file is cut short or damaged: a box runs past its end")
+        at += size
 
 
 def _room(pixels: np.ndarray, bits: int) -> np.ndarray:
