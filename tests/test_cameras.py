@@ -110,8 +110,17 @@ def test_both_views_of_an_mpo_are_restored_and_a_preview_is_not(here):
     assert psnr(pages[1], CLEAN[::-1]) > 25
 
 
-def test_a_deep_animated_png_keeps_its_depth():
-    frames = np.stack([CLEAN, CLEAN[::-1]]).astype("u2") * 250
+def test_a_jpeg_whose_gain_map_was_removed_is_read():
+    image = Image.fromarray(CLEAN)
+    image.save("a.jpg", "MPO", save_all=True, append_images=[image.convert("L")])
+    whole = Path("a.jpg").read_bytes()
+    Path("a.jpg").write_bytes(whole[: whole.rindex(b"\xff\xd8")])
+    assert [page.pixels.shape for page in files.read("a.jpg").pages] == [CLEAN.shape]
+
+
+@pytest.mark.parametrize("gain", [np.uint8(1), np.uint16(250)])
+def test_an_animated_png_keeps_its_frames_and_depth(gain):
+    frames = np.stack([CLEAN, CLEAN[::-1], CLEAN[:, ::-1]]) * gain
     Path("a.png").write_bytes(imagecodecs.apng_encode(frames))
     np.testing.assert_array_equal([page.pixels for page in files.read("a.png").pages], frames)
 

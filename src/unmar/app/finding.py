@@ -55,7 +55,7 @@ class _Search:
     left_out: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))
 
     def within(self, root: Path) -> list[Path]:
-        images, folders = [], [root]
+        images, folders = list[Path](), [root]
         is_in_place = _real(root) == self.target
         while folders:
             folder = folders.pop()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -68,7 +69,7 @@ def read(note: Path) -> Entry:
     try:
         stored = json.loads(note.read_bytes()) if note.is_file() else {}
         version = stored.pop("format")
-        entry = {1: _from_version_1, FORMAT_VERSION: _from_version_2}[version](**stored)
+        entry = _READERS[version](**stored)
         return entry if _is_sound(entry) else Entry()
     except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
         return Entry()
@@ -100,6 +101,9 @@ def _from_version_1(source: str, files: dict[str, str | None], **rest: Any) -> E
         for name, content in files.items()
     ]
     return Entry(tuple(made), **rest)
+
+
+_READERS: dict[int, Callable[..., Entry]] = {1: _from_version_1, FORMAT_VERSION: _from_version_2}
 
 
 def _is_sound(entry: Entry) -> bool:

@@ -104,7 +104,7 @@ class Outputs:
         result, *_ = [self.claim(path, source) for path in contents]
         note, earlier = self._note_for(result, source), self._entry(result, source)
         origin = self.picture(source), source.name if source else "", result.name
-        with atomic.restricted(source and atomic.Access.of(source)):
+        with atomic.restricted(atomic.Access.of(source) if source else None):
             with ExitStack() as stack:
                 made = []
                 for path, content in contents.items():

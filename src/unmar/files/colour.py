@@ -94,8 +94,9 @@ def profile(metadata: Metadata, is_grey: bool) -> bytes | None:
 
 def converted(pixels: np.ndarray, source: bytes, target: bytes, dtype: type) -> np.ndarray:
     space = "gray" if pixels.ndim == 2 else "rgb"
-    options = {"colorspace": space, "outcolorspace": space, "intent": 1}
-    return imagecodecs.cms_transform(pixels, source, target, outdtype=dtype, **options)
+    return imagecodecs.cms_transform(
+        pixels, source, target, colorspace=space, outcolorspace=space, outdtype=dtype, intent=1
+    )
 
 
 def named(name: str) -> bytes:

@@ -26,6 +26,7 @@ _DENSITIES = (
     (Base.XResolution, Base.YResolution),
     (Base.FocalPlaneXResolution, Base.FocalPlaneYResolution),
 )
+_MOST_DENSITY = Fraction(2**32 - 1)
 # A maker note keeps its offset, so a block must reach that far.
 _FARTHEST_MAKER_NOTE = 2**18
 
@@ -51,7 +52,7 @@ def is_adobe_rgb(data: bytes | None) -> bool:
 
 def upright(data: bytes, is_transposed: bool) -> bytes:
     """The block for pixels that have been turned upright, less the thumbnail of the old ones."""
-    data, changes = _without_thumbnail(data), {}
+    data, changes = _without_thumbnail(data), dict[int, Tag]()
     tags = _tags(data)
     if Base.Orientation in tags:
         changes[Base.Orientation] = Tag.of(SHORT, 1)
@@ -73,14 +74,14 @@ def without_orientation(data: bytes) -> bytes:
 
 def resized(data: bytes, shape: tuple[int, ...], scale: float) -> bytes:
     """The block for pixels of that shape, which are `scale` times as dense."""
-    tags, changes = _tags(data), {}
+    tags, changes = _tags(data), dict[int, Tag]()
     sides = (Base.ImageLength, Base.ExifImageHeight), (Base.ImageWidth, Base.ExifImageWidth)
     for side, codes in zip(shape[:2], sides, strict=True):
         changes |= {c: Tag.of(LONG, side) for c in codes if c in tags and tags[c].number != side}
     for code in (code for pair in _DENSITIES for code in pair if code in tags and scale != 1):
         if tags[code].kind == RATIONAL and tags[code].values.size == 2 and tags[code].values[1]:
-            density = min(Fraction(*tags[code].values.tolist()) * Fraction(scale), 2**32 - 1)
-            ratio = Fraction(density).limit_denominator(max(2**31 // int(density + 1), 1))
+            density = min(Fraction(*tags[code].values.tolist()) * Fraction(scale), _MOST_DENSITY)
+            ratio = density.limit_denominator(max(2**31 // int(density + 1), 1))
             changes[code] = Tag.of(RATIONAL, ratio.as_integer_ratio())
     return _changed(data, changes)
 

@@ -1,6 +1,8 @@
 """Writing JPEG, and the parts of its container that Pillow leaves to the caller."""
 
+import io
 import struct
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 from PIL import Image
@@ -26,14 +28,24 @@ def mended(content: bytes) -> bytes:
     return content[: start + tag.entry + 4] + bytes(4) + content[start + tag.entry + 8 :]
 
 
-def views(image: Any) -> list[int]:
+def views(content: bytes) -> list[int]:
     """The frames of a multi-picture file that are photographs, and not previews or gain maps."""
-    found, first = [0], (image.size, image.mode)
-    for frame, entry in list(enumerate(image.mpinfo[0xB002]))[1:]:
+
+    def opened(frame: int) -> Any:
+        image = Image.open(io.BytesIO(content), formats=["JPEG"])
+        image.seek(frame)
+        return image
+
+    found, first = [], opened(0)
+    for frame, entry in enumerate(first.mpinfo[0xB002]):
         kind = entry["Attribute"]["MPType"]
-        if "Thumbnail" not in kind:
-            image.seek(frame)
-            found += [frame] * ("Multi-Frame" in kind or (image.size, image.mode) == first)
+        if frame == 0 or "Multi-Frame" in kind:
+            found.append(frame)
+        elif "Thumbnail" not in kind:
+            # Editors remove a gain map and leave its entry.
+            with suppress(OSError, ValueError, SyntaxError, struct.error):
+                other = opened(frame)
+                found += [frame] * ((other.size, other.mode) == (first.size, first.mode))
     return found
 
 

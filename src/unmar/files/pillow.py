@@ -7,7 +7,7 @@ from pathlib import Path
 
 import imagecodecs
 import numpy as np
-from PIL import Image, ImageCms, JpegImagePlugin
+from PIL import Image, ImageCms, JpegImagePlugin, UnidentifiedImageError
 
 from unmar.blind.jpeg import Compression
 from unmar.files import colour, exif, jpeg, png
@@ -33,11 +33,11 @@ def read(path: Path) -> Picture:
         content = jpeg.mended(file.read()) if file.peek(2).startswith(jpeg.SIGNATURE) else b""
     try:
         image = Image.open(io.BytesIO(content) if content else path, formats=_FORMATS)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         return _read_twelve_bit_jpeg(content)
     with image:
         check_pages(count := getattr(image, "n_frames", 1))
-        frames = jpeg.views(image) if image.format == "MPO" else range(count)
+        frames = jpeg.views(content) if image.format == "MPO" else range(count)
         check_size(len(frames), *image.size)
         pages = []
         for frame in frames:
