@@ -11,12 +11,12 @@ from scipy import signal
 from skimage import data
 
 import unmar
-from unmar.blind.enlargement import find_enlargement
-from unmar.blind.jpeg import find_compression
 from unmar.blind.kernel import estimate_kernel
-from unmar.blind.mask import find_missing
 from unmar.blind.noise import estimate_noise
 from unmar.blind.regions import busiest
+from unmar.diagnosis.enlargement import find_enlargement
+from unmar.diagnosis.jpeg import find_compression
+from unmar.diagnosis.mask import find_missing
 from unmar.operators import psf
 from unmar.operators.jpeg import quality_tables
 

@@ -20,7 +20,8 @@ from skimage.metrics import structural_similarity
 
 import unmar
 from unmar import InputError
-from unmar.blind import Told, diagnose
+from unmar.damage import Blur, Damage
+from unmar.diagnosis import KnownDamage, diagnose
 from unmar.methods.base import Job
 from unmar.methods.ufodm import Family, Settings
 from unmar.methods.ufodm.candidates import hypotheses
@@ -40,8 +41,13 @@ class StandardNormal(Prior):
         return 0.5 + (x - 0.5) / (1 + 4 * sigma**2)
 
 
-def first_hypothesis(y, told, boundary="periodic", **settings):
-    job = Job(y, diagnose(y, told), told, StandardNormal(), boundary)
+def known_blur(kernel, noise):
+    stages = Damage([] if kernel is None else [Blur(kernel, boundary="periodic")])
+    return KnownDamage(frozenset({"blur"}), stages, noise, "periodic")
+
+
+def first_hypothesis(y, told, **settings):
+    job = Job(y, diagnose(y, told), told, StandardNormal())
     return hypotheses(job, Settings(**settings))[0]
 
 
@@ -51,7 +57,7 @@ def toy():
     y = 0.5 + 0.3 * torch.randn(1, 1, 6, 5, generator=torch.Generator().manual_seed(0))
     blur = matrix(lambda x: convolve(x, KERNEL, "periodic"), (6, 5))
     return (
-        first_hypothesis(y, Told(frozenset({"blur"}), KERNEL, noise=0.1)),
+        first_hypothesis(y, known_blur(KERNEL, 0.1)),
         blur,
         y.numpy().ravel(),
     )
@@ -106,8 +112,8 @@ def test_given_the_sharp_image_each_update_finds_the_kernel(boundary, settings):
     clean = photo(side=96)
     y = convolve(clean.astype(float), hook()[..., None], boundary.replace("unknown", "reflexive"))
     settings = {"kernel_size": 21, "kernel_std": 3.0, **settings}
-    told = Told(frozenset({"blur"}), noise=0.02)
-    hypothesis = first_hypothesis(tensor(y), told, boundary, **settings)
+    told = KnownDamage(frozenset({"blur"}), noise=0.02, boundary=boundary)
+    hypothesis = first_hypothesis(tensor(y), told, **settings)
     before = np.linalg.norm(hypothesis.psf - hook())
     for _ in range(12):
         hypothesis = hypothesis.refitted(
@@ -117,7 +123,9 @@ def test_given_the_sharp_image_each_update_finds_the_kernel(boundary, settings):
 
 
 def test_given_the_clean_image_the_search_finds_the_quality():
-    hypothesis = first_hypothesis(tensor(compressed(CLEAN, quality=10)), Told(frozenset({"jpeg"})))
+    hypothesis = first_hypothesis(
+        tensor(compressed(CLEAN, quality=10)), KnownDamage(frozenset({"jpeg"}))
+    )
     rng = np.random.default_rng(0)
     for _ in range(195):
         hypothesis = hypothesis.refitted(tensor(CLEAN), 0.02, Settings(), rng)

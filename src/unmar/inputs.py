@@ -11,7 +11,8 @@ from PIL import Image
 from torch import Tensor
 
 from unmar import files
-from unmar.blind import KINDS, Told
+from unmar.damage import KINDS, Blur, Missing, Shrinking, in_order
+from unmar.diagnosis import KnownDamage
 from unmar.errors import InputError
 from unmar.files.encoding import Encoding
 from unmar.files.operator import load_operator
@@ -51,34 +52,36 @@ def like(source: Source, pixels: np.ndarray) -> np.ndarray | Tensor:
     )
 
 
-def told(
+def known_damage(
     image: Tensor,
     encoding: Encoding,
-    damage: str | Iterable[str] | None,
-    kernel: Source | None,
-    marks: Source | None,
-    operator: Told | str | Path | None,
-    level: float | None,
-    scale: int,
-) -> Told:
+    damage: str | Iterable[str] | None = None,
+    kernel: Source | None = None,
+    marks: Source | None = None,
+    operator: KnownDamage | str | Path | None = None,
+    level: float | None = None,
+    scale: int = 1,
+    boundary: str = "unknown",
+) -> KnownDamage:
     """Everything that is known about one image. Its NaN pixels count as marked missing."""
     if operator is None:
-        known = Told(kinds(damage))
+        known = KnownDamage(kinds(damage))
     elif any(given is not None for given in (damage, kernel, marks)):
         raise InputError("a saved operator holds the damage, kernel and mask; do not give them too")
     else:
-        known = operator if isinstance(operator, Told) else load_operator(Path(operator))
-        kernel, marks = known.psf, known.missing
-    missing = mask(marks, image)
+        known = operator if isinstance(operator, KnownDamage) else load_operator(Path(operator))
+    saved, lost = known.stages.find(Blur), known.stages.find(Missing)
+    taps = psf(saved.psf if saved else kernel, tuple(image.shape[-2:]))
+    missing = mask(lost.mask if lost else marks, image)
     if encoding.invalid is not None:
         missing = encoding.invalid if missing is None else missing | encoding.invalid
-    return replace(
-        known,
-        psf=psf(kernel, tuple(image.shape[-2:])),
-        missing=missing,
-        noise=noise(level, encoding.unit),
-        scale=scale,
+    stages = in_order(
+        *known.stages.only({"jpeg", "lowres"}),
+        None if taps is None else replace(saved or Blur(taps), psf=taps, boundary=boundary),
+        None if missing is None else Missing(missing),
+        Shrinking(scale) if scale > 1 else None,
     )
+    return KnownDamage(known.kinds, stages, noise(level, encoding.unit), boundary)
 
 
 def kinds(damage: str | Iterable[str] | None) -> frozenset[str] | None:

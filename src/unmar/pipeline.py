@@ -12,10 +12,11 @@ import numpy as np
 import torch
 
 from unmar import files, inputs
-from unmar.blind import Diagnosis, Told, diagnose
+from unmar.damage import Missing
+from unmar.diagnosis import Diagnosis, KnownDamage, diagnose
 from unmar.errors import InputError
 from unmar.files.encoding import Encoding, encode
-from unmar.files.operator import as_told
+from unmar.files.operator import reusable
 from unmar.inputs import Source
 from unmar.methods.base import Job, Restored
 from unmar.operators import BOUNDARIES
@@ -39,8 +40,8 @@ def identify(image: Source, *, device: str = "auto") -> Identification:
     for page in inputs.picture(image).pages:
         tensor, encoding = encode(page.pixels)
         with torch.no_grad():
-            told, tensor = Told(missing=encoding.invalid), tensor.to(inputs.device(device))
-            diagnosis = diagnose(tensor, told, page.metadata.compression, encoding.hidden)
+            known, tensor = inputs.known_damage(tensor, encoding), tensor.to(inputs.device(device))
+            diagnosis = diagnose(tensor, known, page.metadata.compression, encoding.hidden)
         found.append(Identification(**_findings(diagnosis, encoding)))
     return replace(found[0], pages=tuple(found)) if len(found) > 1 else found[0]
 
@@ -51,7 +52,7 @@ def restore(
     damage: str | Iterable[str] | None = None,
     psf: Source | None = None,
     mask: Source | None = None,
-    operator: Identification | Told | str | Path | None = None,
+    operator: Identification | KnownDamage | str | Path | None = None,
     noise: float | None = None,
     scale: int = 1,
     method: str = "fast",
@@ -96,23 +97,27 @@ def restore(
         raise InputError(f"the {method} method takes {most / 1e6:g} megapixels at most; crop it")
     if draws * sum(sizes) > 4 * files.MOST_PIXELS:
         raise InputError(f"{draws} draws of so large an image would not fit in memory")
-    saved = as_told(operator.diagnosis) if isinstance(operator, Identification) else operator
+    saved = (
+        reusable(operator.diagnosis.stages) if isinstance(operator, Identification) else operator
+    )
     prior, place = load_prior(prior), inputs.device(device)
 
     def restore_page(page: files.Picture) -> Result:
         tensor, encoding = encode(page.pixels)
-        told = inputs.told(tensor, encoding, damage, psf, mask, saved, noise, scale)
+        known = inputs.known_damage(
+            tensor, encoding, damage, psf, mask, saved, noise, scale, boundary
+        )
         tensor = tensor.to(place)
         with torch.no_grad():
-            diagnosis = diagnose(tensor, told, page.metadata.compression, encoding.hidden)
-            job = Job(
-                tensor, diagnosis, told, prior, boundary, uncertainty, seed, draws, settings or {}
-            )
+            diagnosis = diagnose(tensor, known, page.metadata.compression, encoding.hidden)
+            job = Job(tensor, diagnosis, known, prior, uncertainty, seed, draws, settings or {})
             restored = module.restore(job)
+        if restored.stages is not None:
+            diagnosis = replace(diagnosis, stages=restored.stages)
         untouched = restored.image is tensor and page.pixels.dtype == encoding.dtype
         pixels = page.pixels.copy() if untouched else encoding.pixels(restored.image)
         return Result(
-            **_findings(replace(restored.diagnosis or diagnosis, psf=restored.psf), encoding),
+            **_findings(diagnosis, encoding),
             **_extras(restored, encoding, image),
             image=inputs.like(image, pixels),
             picture=files.Picture(pixels, page.metadata.restored(scale)),
@@ -147,13 +152,13 @@ def check_choices(method: str, boundary: str, **requests: Any) -> None:
 
 def _findings(diagnosis: Diagnosis, encoding: Encoding) -> dict[str, Any]:
     return {
-        "damage": diagnosis.damage,
+        "damage": diagnosis.stages.kinds,
         "probability": diagnosis.probability,
-        "noise": diagnosis.noise * encoding.unit,
-        "parameters": diagnosis.parameters,
+        "noise": diagnosis.noise.std * encoding.unit,
+        "parameters": diagnosis.stages.parameters,
         "candidates": diagnosis.candidates,
         "psf": diagnosis.psf,
-        "mask": diagnosis.missing,
+        "mask": missing.mask if (missing := diagnosis.stages.find(Missing)) else None,
         "diagnosis": diagnosis,
     }
 

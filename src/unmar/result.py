@@ -8,11 +8,11 @@ import numpy as np
 from torch import Tensor
 
 from unmar import files
-from unmar.blind import Candidate, Diagnosis
 from unmar.blind.regions import busiest
+from unmar.diagnosis import Candidate, Diagnosis
 from unmar.errors import InputError
 from unmar.files.encoding import encode
-from unmar.files.operator import as_told, save_operator
+from unmar.files.operator import reusable, save_operator
 from unmar.methods.base import VISIBLE_NOISE
 from unmar.methods.measurement import Measurement
 from unmar.operators.gamma import from_light, to_light
@@ -44,7 +44,7 @@ class Identification:
 
     def save_operator(self, path: Path | str) -> None:
         """Write the damage and its parameters as an .npz file, which `operator=` takes."""
-        save_operator(Path(path), as_told(self.diagnosis))
+        save_operator(Path(path), reusable(self.diagnosis.stages))
 
     def record(self) -> dict[str, Any]:
         """The findings as JSON values, without the arrays."""
@@ -61,9 +61,8 @@ class Identification:
     @property
     def verdict(self) -> str:
         """The damage in plain words, in the order in which it usually happens."""
-        order = [kind for kind in ("blur", "lowres", "jpeg", "missing") if kind in self.damage]
-        nothing = "no damage but noise" if self.diagnosis.noise > VISIBLE_NOISE else "no damage"
-        return ", then ".join(_in_words(k, self.parameters[k]) for k in order) or nothing
+        nothing = "no damage but noise" if self.diagnosis.noise.std > VISIBLE_NOISE else "no damage"
+        return ", then ".join(map(str, self.diagnosis.stages)) or nothing
 
     def __str__(self) -> str:
         sure = min(self.probability, 0.99)
@@ -145,13 +144,10 @@ class Result(Identification):
         x = encoding.tensor(part)[:, : y.shape[1]]
         if x.shape[-2:] != tuple(scale * n for n in y.shape[-2:]):
             raise InputError("there is no residual for an operator of your own that resizes")
-        seen, gamma = (
-            Measurement.of(diagnosis, y, "unknown"),
-            diagnosis.gamma if self.method == "fast" else 1,
-        )
+        seen = Measurement.of(diagnosis, y)
+        gamma = seen.blur.gamma if seen.blur and self.method == "fast" else 1
         again = from_light(seen.damaged(to_light(x, gamma), y.shape[-2:]), gamma)
-        if diagnosis.compression and "jpeg" in self.damage:
-            again = diagnosis.compression.operator(y.shape[-2:])(again)
+        again = diagnosis.stages.only({"jpeg"})(again)
         known = diagnosis.known(y)
         difference = y - again if known is None else (y - again) * known
         return encoding.unit * difference[0].permute(1, 2, 0).numpy()
@@ -161,15 +157,3 @@ class Result(Identification):
         from unmar.views import as_png, side_by_side
 
         return as_png(side_by_side(self.source.pixels, self.picture.pixels))
-
-
-def _in_words(kind: str, found: dict[str, Any]) -> str:
-    if kind == "blur" and found["width"] > 0.8 * found["length"]:
-        return f"blur about {found['length']:.0f} px across"
-    if kind == "blur":
-        return f"camera shake about {found['length']:.0f} px long"
-    if kind == "jpeg":
-        return f"JPEG near quality {found['quality']}"
-    if kind == "missing":
-        return f"{100 * found['share']:.2g}% of pixels missing"
-    return f"enlarged {found['factor']:.2g} times" if "factor" in found else "low resolution"

@@ -11,9 +11,11 @@ from unmar import files, inputs
 from unmar.app.batch import Outcome
 from unmar.app.outputs import Outputs
 from unmar.app.products import companion
+from unmar.damage import Blur, Compression, Damage, Missing, Shrinking, Stage
 from unmar.errors import InputError
 from unmar.files.encoding import encode
-from unmar.operators import Convolution, Downsample, Jpeg, Mask, noise, psf
+from unmar.operators import noise, psf
+from unmar.operators.jpeg import quality_tables
 
 
 @dataclass(frozen=True)
@@ -46,16 +48,15 @@ def degrade_file(source: Path, target: str | None, recipe: Recipe, overwrite: bo
     if recipe.blur and recipe.psf:
         raise InputError("give --blur or --psf, not both")
     kernel = inputs.psf(_kernel(recipe.blur, rng) if recipe.blur else recipe.psf, image.shape[-2:])
-    if kernel is not None:
-        lost = np.subtract(kernel.shape, 1) * (recipe.boundary == "unknown")
-        image = Convolution(kernel, tuple(image.shape[-2:] - lost), recipe.boundary)(image)
+    stages: list[Stage] = [] if kernel is None else [Blur(kernel, boundary=recipe.boundary)]
     if recipe.downsample is not None:
-        image = Downsample(recipe.downsample, image.shape[-2:])(image)
+        stages.append(Shrinking(recipe.downsample))
+    image = Damage(stages)(image)
     missing = _missing(recipe, image, rng)
-    if missing is not None:
-        image = Mask(~missing)(image)
+    stages = [] if missing is None else [Missing(missing)]
     if recipe.jpeg is not None:
-        image = Jpeg(recipe.jpeg, image.shape[-2:], recipe.subsampling, recipe.offset)(image)
+        stages.append(Compression(quality_tables(recipe.jpeg), recipe.subsampling, recipe.offset))
+    image = Damage(stages)(image)
     if recipe.poisson is not None:
         image = noise.poisson(image, recipe.poisson, rng)
     if recipe.noise is not None:

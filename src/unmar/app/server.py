@@ -17,7 +17,7 @@ from PIL import Image
 from unmar import files, inputs, pipeline, progress, views
 from unmar.app.products import Products, companion
 from unmar.app.request import Request
-from unmar.blind import KINDS
+from unmar.damage import KINDS
 from unmar.errors import InputError
 from unmar.extras import require
 from unmar.priors import Prior, load_prior

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from unmar.operators import Convolution, Downsample, Jpeg, Mask, Resize, noise, psf
+from unmar.damage import Blur, Compression, Missing, Shrinking
+from unmar.operators import Resize, noise, psf
+from unmar.operators.jpeg import quality_tables
 
 Rng = np.random.Generator
 NOISE = 0.02
@@ -42,23 +44,23 @@ def _noisy(x: Tensor, rng: Rng, std: float = NOISE) -> Tensor:
 
 def _shaken(x: Tensor, rng: Rng, boundary: str = "periodic", share: float = 1 / 4) -> Tensor:
     """The kernel is 64 px for the paper's 256 px, and in proportion for other sizes."""
-    return Convolution(psf.shake(round(share * x.shape[-1]), 0.5, rng), x.shape[-2:], boundary)(x)
+    return Blur(psf.shake(round(share * x.shape[-1]), 0.5, rng), boundary=boundary)(x)
 
 
 def _shrunk(x: Tensor, factor: float = 4) -> Tensor:
-    return Downsample(factor, x.shape[-2:])(x)
+    return Shrinking(factor)(x)
 
 
 def _compressed(x: Tensor, quality: int = 10) -> Tensor:
-    return Jpeg(quality, x.shape[-2:])(x)
+    return Compression(quality_tables(quality))(x)
 
 
 def _dropped(x: Tensor, rng: Rng, share: float) -> Tensor:
-    return Mask(rng.random(x.shape[-2:]) > share)(x)
+    return Missing(rng.random(x.shape[-2:]) <= share)(x)
 
 
 def _defocused(x: Tensor, rng: Rng) -> Tensor:
-    return Convolution(psf.disc(rng.uniform(2, 6)), x.shape[-2:])(x)
+    return Blur(psf.disc(rng.uniform(2, 6)), boundary="reflexive")(x)
 
 
 _BLUR = Task("blur", "blur", lambda x, r: _noisy(_shaken(x, r), r))

@@ -1,6 +1,1 @@
-"""Which damage an image has, and its parameters, from the image alone."""
-
-from unmar.blind.diagnosis import diagnose
-from unmar.blind.findings import KINDS, Candidate, Diagnosis, Told
-
-__all__ = ["KINDS", "Candidate", "Diagnosis", "Told", "diagnose"]
+"""Blind deconvolution: the blur kernel and the white noise of an image, from the image alone."""

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from unmar.blind.kernel_network import Guess
+from unmar.blind.kernel_network import DeconvolutionState
 from unmar.operators.fourier import transfer_function
 from unmar.solvers.edges import gradients, roughness
 
@@ -13,23 +13,23 @@ _ZERO_FILL = 0.1
 _SPARSITY_WEIGHT = 0.7
 
 
-def implausibility(guess: Guess) -> Tensor:
+def implausibility(state: DeconvolutionState) -> Tensor:
     """(2, batch): two terms that sum to about minus each kernel's log evidence per pixel.
 
     One term is Whittle's likelihood of the spectrum if the sharp image's falls as a power law. It
     charges for blur that the image does not show, and ignores phase. The other rewards a
     deconvolved image whose gradients are concentrated in few places, which takes the right phase.
     """
-    shape = guess.blurred.shape[-2:]
-    spectrum, rough = _periodic_spectrum(guess.blurred), roughness(shape, guess.blurred)
-    transfer, noise = transfer_function(guess.kernel, shape), guess.noise**2
+    shape = state.blurred.shape[-2:]
+    spectrum, rough = _periodic_spectrum(state.blurred), roughness(shape, state.blurred)
+    transfer, noise = transfer_function(state.kernel, shape), state.noise**2
     gain, power = transfer.abs().square(), spectrum.abs().square()
     filled = gain + _ZERO_FILL * gain.mean((2, 3), keepdim=True)
     fits = [_whittle(power, filled / (rough + 1e-4) ** slope, noise) for slope in (1, 1.25, 1.5)]
 
     damping = rough * (noise + 0.004**2) / 0.06**2
     sharp = torch.fft.irfft2(spectrum * transfer.conj() / (gain + damping), shape)
-    inside = slice(guess.kernel.shape[-1] // 4 + 1, -(guess.kernel.shape[-1] // 4) - 1)
+    inside = slice(state.kernel.shape[-1] // 4 + 1, -(state.kernel.shape[-1] // 4) - 1)
     energy = gradients(sharp)[..., inside, inside].square().mean(1, keepdim=True) + 1e-12
     local = F.avg_pool2d(energy, 3, 1) / energy.mean((2, 3), keepdim=True)
     evenness = _SPARSITY_WEIGHT * (local + 0.05).log().mean((1, 2, 3))

@@ -18,7 +18,7 @@ _EMBEDDING = 32
 
 
 @dataclass(frozen=True)
-class Guess:
+class DeconvolutionState:
     """The state of blind deconvolution at one scale. Images are grey, with mean 0 and sd 1/4."""
 
     blurred: Tensor  # (batch, 1, height, width)
@@ -29,13 +29,15 @@ class Guess:
     rounds: int = 0
     # (batch, 3), the network's view of its last round. These are logs of the error of a Wiener
     # filter: the old and the new kernel's over the true one's, and the new one's over no filter's.
-    harm: Tensor | None = None
+    log_errors: Tensor | None = None
 
-    def select(self, indices: Tensor) -> "Guess":
+    def select(self, indices: Tensor) -> "DeconvolutionState":
         parts = self.blurred, self.noise, self.sharp, self.kernel
         blurred, noise, sharp, kernel = (part[indices] for part in parts)
-        harm = None if self.harm is None else self.harm[indices]
-        return replace(self, blurred=blurred, noise=noise, sharp=sharp, kernel=kernel, harm=harm)
+        log_errors = None if self.log_errors is None else self.log_errors[indices]
+        return replace(
+            self, blurred=blurred, noise=noise, sharp=sharp, kernel=kernel, log_errors=log_errors
+        )
 
 
 class KernelNetwork(nn.Module):
@@ -61,14 +63,14 @@ class KernelNetwork(nn.Module):
             nn.Linear(48, 3),
         )
 
-    def forward(self, guess: Guess) -> Guess:
-        blurred, scene, plain, seen, transfer = deconvolve(guess)
-        height, width = guess.blurred.shape[-2:]
+    def forward(self, state: DeconvolutionState) -> DeconvolutionState:
+        blurred, scene, plain, seen, transfer = deconvolve(state)
+        height, width = state.blurred.shape[-2:]
         frame, grid = (..., slice(height), slice(width)), tuple(seen.shape)
         margins = 0, grid[1] - width, 0, grid[0] - height
 
-        embedding, base = self.embed(_context(guess)), scene[frame]
-        views = plain[frame] - base, guess.sharp - base, (guess.blurred - base) / 2, high_pass(base)
+        embedding, base = self.embed(_context(state)), scene[frame]
+        views = plain[frame] - base, state.sharp - base, (state.blurred - base) / 2, high_pass(base)
         inputs = torch.cat([4 * base, *(16 * view for view in views)], dim=1)
         outputs, features = self.edges.with_features(inputs, embedding)
         change, extra, gates = outputs.split([1, 2, 2], dim=1)
@@ -79,11 +81,15 @@ class KernelNetwork(nn.Module):
         edges = trusted * (slopes + F.pad(0.05 * extra, margins))
         model = edges + (1 - trusted) * (1 - ignored) * slopes
         misfit = seen * (gradients(blurred) - filtered(model, transfer, grid))
-        support = neighbourhood(guess.kernel)
-        fitted, step = fit_kernel(guess.kernel, support, edges, misfit)
-        kernel = unit_sum(support * self._tidied(fitted, guess.kernel, step, embedding))
-        harm = self._judged(features, embedding, guess.kernel, kernel.detach(), change.detach())
-        return replace(guess, sharp=scene[frame], kernel=kernel, rounds=guess.rounds + 1, harm=harm)
+        support = neighbourhood(state.kernel)
+        fitted, step = fit_kernel(state.kernel, support, edges, misfit)
+        kernel = unit_sum(support * self._tidied(fitted, state.kernel, step, embedding))
+        log_errors = self._judged(
+            features, embedding, state.kernel, kernel.detach(), change.detach()
+        )
+        return replace(
+            state, sharp=scene[frame], kernel=kernel, rounds=state.rounds + 1, log_errors=log_errors
+        )
 
     def _judged(
         self, features: Tensor, embedding: Tensor, old: Tensor, new: Tensor, change: Tensor
@@ -107,7 +113,7 @@ class KernelNetwork(nn.Module):
 
 
 class Canvas(NamedTuple):
-    """A guess on a circular grid with room for the light from beyond the frame."""
+    """A state on a circular grid with room for the light from beyond the frame."""
 
     blurred: Tensor  # completed where it was not seen
     scene: Tensor  # deconvolved towards the last sharp image
@@ -117,18 +123,18 @@ class Canvas(NamedTuple):
 
 
 @torch.no_grad()
-def deconvolve(guess: Guess) -> Canvas:
-    height, width = guess.blurred.shape[-2:]
-    grid = fast_shape([n + guess.kernel.shape[-1] + 1 for n in (height, width)])
-    seen = F.pad(guess.blurred.new_ones(height, width), (0, grid[1] - width, 0, grid[0] - height))
-    transfer = transfer_function(guess.kernel, grid)
-    weight = roughness(grid, seen) * (guess.noise**2 + 0.005**2) / 0.06**2
+def deconvolve(state: DeconvolutionState) -> Canvas:
+    height, width = state.blurred.shape[-2:]
+    grid = fast_shape([n + state.kernel.shape[-1] + 1 for n in (height, width)])
+    seen = F.pad(state.blurred.new_ones(height, width), (0, grid[1] - width, 0, grid[0] - height))
+    transfer = transfer_function(state.kernel, grid)
+    weight = roughness(grid, seen) * (state.noise**2 + 0.005**2) / 0.06**2
     power = transfer.abs().square()
-    scene = _wrapped(guess.sharp, grid)
+    scene = _wrapped(state.sharp, grid)
     predicted = filtered(scene, transfer, grid)
     inverse = 1 / (power + 3 * weight)
     misfit = complete(
-        _wrapped(guess.blurred, grid) - predicted, 1 - seen, 3 * weight * inverse, 0, 8
+        _wrapped(state.blurred, grid) - predicted, 1 - seen, 3 * weight * inverse, 0, 8
     )
     blurred = predicted + misfit
     scene = scene + filtered(misfit, transfer.conj() * inverse, grid)
@@ -144,9 +150,9 @@ def _wrapped(x: Tensor, grid: tuple[int, ...]) -> Tensor:
     return x.contiguous()
 
 
-def _context(guess: Guess) -> Tensor:
-    spread = -guess.kernel.square().sum((1, 2, 3)).log() / 2 - 1
-    noise = (guess.noise.flatten().clamp(0.001, 0.2) / 0.01).log()
-    area = min(log(guess.blurred[0].numel() / 100**2), 2) / 2
-    shared = noise.new_tensor([area, log(guess.scale), guess.scale == 1, guess.rounds == 0])
+def _context(state: DeconvolutionState) -> Tensor:
+    spread = -state.kernel.square().sum((1, 2, 3)).log() / 2 - 1
+    noise = (state.noise.flatten().clamp(0.001, 0.2) / 0.01).log()
+    area = min(log(state.blurred[0].numel() / 100**2), 2) / 2
+    shared = noise.new_tensor([area, log(state.scale), state.scale == 1, state.rounds == 0])
     return torch.cat([spread[:, None], noise[:, None], shared.expand(len(noise), -1)], dim=1)

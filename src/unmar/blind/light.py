@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from unmar.blind.kernel import Estimate, largest_radius, likeliest
-from unmar.blind.kernel_network import Guess, deconvolve
+from unmar.blind.kernel_network import DeconvolutionState, deconvolve
 from unmar.blind.pyramid import squared
 from unmar.blind.regions import REGION, busiest
 from unmar.blind.streaks import find_streaks
@@ -27,7 +27,7 @@ _LEAST_EVIDENCE, _LAMP = 0.015, 1.8
 _LEAST_LEAD = 0.15
 
 
-def in_best_light(image: Tensor, noise: float, plain: Estimate) -> Estimate:
+def select_gamma(image: Tensor, noise: float, plain: Estimate) -> Estimate:
     """The estimate made on stored values, with the right gamma, or one from a lamp's trail."""
     if noise > _MOST_NOISE:
         return plain
@@ -52,7 +52,7 @@ def _signs_of_light(image: Tensor, noise: float, kernel: np.ndarray) -> tuple[fl
     """
     grey, size = image.mean(1, keepdim=True), max(kernel.shape) + 2
     level = grey.new_full((1, 1, 1, 1), noise / image.shape[1] ** 0.5)
-    canvas = deconvolve(Guess(grey, level, grey, squared([kernel], size).to(grey), 1))
+    canvas = deconvolve(DeconvolutionState(grey, level, grey, squared([kernel], size).to(grey), 1))
     transfer, grid = canvas.transfer, tuple(canvas.seen.shape)
     damping = roughness(grid, grey) * (level**2 + 0.003**2) / 0.06**2
     inverse = transfer.conj() / (transfer.abs().square() + damping)

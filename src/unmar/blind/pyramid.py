@@ -1,4 +1,4 @@
-"""The scales at which a blur kernel is estimated, and moving a guess between them."""
+"""The scales at which a blur kernel is estimated, and moving the search between them."""
 
 from math import ceil, log2
 
@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from unmar.blind.kernel_fit import centroid, resampled, unit_sum
-from unmar.blind.kernel_network import Guess
+from unmar.blind.kernel_network import DeconvolutionState
 
 _COARSEST_RADIUS = 5.5
 
@@ -35,8 +35,8 @@ class Pyramid:
             return grey
         return F.interpolate(grey, scale_factor=scale, mode="bicubic", antialias=True)
 
-    def enter(self, scale: float, coarser: Guess | None = None) -> Guess:
-        """The first guess at a scale: the coarser guess, enlarged and recentred, or no blur."""
+    def enter(self, scale: float, coarser: DeconvolutionState | None = None) -> DeconvolutionState:
+        """The first state at a scale: the coarser state, enlarged and recentred, or no blur."""
         blurred, radius = self.view(self._blurred, scale), ceil(self._radius * scale)
         if coarser is None:
             sharp, kernel = blurred, F.pad(torch.ones_like(self._gain), [radius] * 4)
@@ -48,7 +48,7 @@ class Pyramid:
             sharp = resampled(coarser.sharp, blurred.shape[-2:], zoom, middle, "border")
             kernel = centred(coarser.kernel, radius, zoom)
         noise = scale * self._noise.expand(len(sharp), -1, -1, -1)
-        return Guess(blurred.expand_as(sharp), noise, sharp, kernel, scale)
+        return DeconvolutionState(blurred.expand_as(sharp), noise, sharp, kernel, scale)
 
 
 def centred(kernel: Tensor, radius: int, zoom: float = 1) -> Tensor:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from unmar.blind import Diagnosis, Told
+from unmar.damage import Damage
+from unmar.diagnosis import Diagnosis, KnownDamage
 from unmar.priors import Prior
 from unmar.tiling import Window
 
@@ -21,25 +22,30 @@ class Job:
 
     image: Tensor
     diagnosis: Diagnosis
-    told: Told
+    known: KnownDamage
     prior: Prior
-    boundary: str = "unknown"
     uncertainty: bool = False
     seed: int = 0
     draws: int = 0
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     def is_noisy(self, noise: float) -> bool:
-        return noise > (VISIBLE_NOISE if self.told.noise is None else 0)
+        return noise > (VISIBLE_NOISE if self.known.noise is None else 0)
 
     @property
     def is_clean(self) -> bool:
-        return not self.diagnosis.damage and not self.is_noisy(self.diagnosis.noise)
+        return not self.diagnosis.stages and not self.is_noisy(self.diagnosis.noise.std)
 
     def cropped(self, window: Window) -> "Job":
         """The same job for a part of the image, beyond which the scene goes on."""
         image, diagnosis = self.image[(..., *window)], self.diagnosis.cropped(window)
-        return replace(self, image=image, diagnosis=diagnosis, boundary="unknown")
+        known = replace(self.known, boundary="unknown")
+        return replace(self, image=image, diagnosis=diagnosis, known=known)
+
+    @property
+    def differences_boundary(self) -> str:
+        """How a smoothness prior treats the frame, so that one basis suits it and the blur."""
+        return "periodic" if self.known.boundary == "periodic" else "reflexive"
 
 
 class Snapshot(NamedTuple):
@@ -52,13 +58,12 @@ class Snapshot(NamedTuple):
 
 @dataclass(frozen=True)
 class Restored:
-    """The image and the kernel used; on request "lower", "upper" and "std", shaped like the image;
-    JSON values that say how the method went; and its own diagnosis, if it made one."""
+    """The image; the stages, if the method chose or refitted them; on request "lower", "upper" and
+    "std", shaped like the image; and JSON values that say how the method went."""
 
     image: Tensor
-    psf: np.ndarray | None = None
+    stages: Damage | None = None
     uncertainty: dict[str, Tensor] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
     draws: list[Tensor] = field(default_factory=list)
-    diagnosis: Diagnosis | None = None
     history: list[Snapshot] = field(default_factory=list)

@@ -14,7 +14,7 @@ def restore(job: Job) -> Restored:
     if job.is_clean and not job.uncertainty:
         return Restored(job.image)
     measurement = measure_plainly(job)
-    prior = LMRF(Gamma(1, 1e-4), measurement.differences_boundary)
+    prior = LMRF(Gamma(1, 1e-4), job.differences_boundary)
     problem = Problem(
         measurement.operator, measurement.y, prior, GaussianNoise(measurement.noise**-2)
     )
@@ -33,4 +33,4 @@ def restore(job: Job) -> Restored:
             ("lower", "upper", "std"), (*posterior.interval(0.95), posterior.std), strict=True
         )
         uncertainty = {name: measurement.frame(values) for name, values in maps}
-    return Restored(measurement.frame(posterior.mean), measurement.psf, uncertainty, details)
+    return Restored(measurement.frame(posterior.mean), None, uncertainty, details)

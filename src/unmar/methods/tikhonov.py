@@ -1,5 +1,7 @@
 """Tikhonov regularisation of first differences: linear, and with nothing learned."""
 
+import torch
+
 from unmar import solvers
 from unmar.methods import tiles
 from unmar.methods.base import Job, Restored
@@ -14,23 +16,27 @@ def restore(job: Job) -> Restored:
     if job.is_clean:
         return Restored(job.image)
     # GCV assumes white noise, and would keep a JPEG's artefacts as detail.
-    rule = "gcv" if job.told.noise is None and job.diagnosis.compression is None else "discrepancy"
-    alpha = _solve(measure_plainly(tiles.pilot(job)).sample(_SAMPLE_SIDE), rule).alpha
+    rule = "gcv" if job.known.noise is None and job.diagnosis.compression is None else "discrepancy"
+    pilot = tiles.pilot(job)
+    whole = measure_plainly(pilot)
+    sample = whole.sample(_SAMPLE_SIDE)
+    boundary = pilot.differences_boundary if sample is whole else "reflexive"
+    alpha = _solve(sample, rule, boundary).alpha
     details = {"alpha": alpha, "rule": rule, "converged": True}
 
     def solve(part: Job) -> Restored:
         measurement = measure_plainly(part)
-        solution = _solve(measurement, alpha)
+        solution = _solve(measurement, alpha, part.differences_boundary)
         details.update(route=solution.route, converged=details["converged"] and solution.converged)
-        return Restored(measurement.frame(solution.x), measurement.psf, details=details)
+        return Restored(measurement.frame(solution.x), details=details)
 
     return tiles.restore(job, solve) if tiles.is_large(job) else solve(job)
 
 
-def _solve(measurement: Measurement, alpha: float | str) -> solvers.Regularised:
+def _solve(measurement: Measurement, alpha: float | str, boundary: str) -> solvers.Regularised:
     operator, y = measurement.operator, measurement.data
-    smoothness = Differences(operator.input_shape, measurement.differences_boundary)
-    seen = 1.0 if measurement.known is None else float(measurement.known.float().mean())
+    smoothness = Differences(operator.input_shape, boundary)
+    seen = float(measurement.stages.only({"missing"})(torch.ones_like(y)).mean())
     return solvers.tikhonov(
         operator, y, alpha, smoothness, measurement.noise * seen**0.5, tolerance=1e-4
     )

@@ -23,14 +23,14 @@ def is_large(job: Job) -> bool:
 
 def pilot(job: Job) -> Job:
     """The job on the busiest window of a large image, or all of a small one."""
-    side = max(REGION // job.diagnosis.scale, 4 * _reach(job))
+    side = max(REGION // job.diagnosis.scale, 4 * ceil(job.diagnosis.stages.reach))
     return job.cropped(busiest(job.image, side)) if is_large(job) else job
 
 
 def restore(job: Job, method: Callable[[Job], Restored]) -> Restored:
     """Run a method on each tile, and blend the images, intervals and draws."""
     scale, shape = job.diagnosis.scale, job.image.shape[-2:]
-    overlap = max(_CONTEXT // scale, 16) + _reach(job)
+    overlap = max(_CONTEXT // scale, 16) + ceil(job.diagnosis.stages.reach)
     tiling, last = (
         Tiling(max(TILE // scale, _LEAST_TILE_IN_OVERLAPS * overlap), overlap),
         list[Restored](),
@@ -45,10 +45,3 @@ def restore(job: Job, method: Callable[[Job], Restored]) -> Restored:
     image, *others = tiling.blend(pieces(), shape, scale).split(1)
     maps = dict(zip(last[0].uncertainty, others, strict=False))
     return replace(last[0], image=image, uncertainty=maps, draws=others[len(maps) :])
-
-
-def _reach(job: Job) -> int:
-    """How many input pixels the damage spreads one point over."""
-    diagnosis = job.diagnosis
-    factor = diagnosis.enlargement.factor if diagnosis.enlargement else 1
-    return ceil(factor * (4 * (factor > 1) if diagnosis.psf is None else max(diagnosis.psf.shape)))

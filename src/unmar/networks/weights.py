@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -52,3 +53,14 @@ def load(build: Callable[..., Module], path: Path) -> Module:
     if not all(weight.sum().isfinite() for weight in network.parameters()):
         raise InputError(f"the weights in {path} are damaged: some are NaN or infinite")
     return network.requires_grad_(False).eval()
+
+
+def shipped(build: Callable[..., Module], name: str) -> Module:
+    """One of the package's own networks, which is loaded once."""
+    path = SHIPPED / f"{name}.safetensors"
+    return _loaded(build, path, path.stat().st_mtime_ns)  # type: ignore[arg-type, return-value]
+
+
+@cache
+def _loaded(build: Callable[..., nn.Module], path: Path, modified: int) -> nn.Module:
+    return load(build, path)

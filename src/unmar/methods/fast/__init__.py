@@ -16,7 +16,11 @@ def restore(job: Job) -> Restored:
     if not tiles.is_large(job):
         return _restore(job, None)
     settled = solve(tiles.pilot(job), None).settled
+    if settled.blur:
+        stages = job.diagnosis.stages.updated(settled.blur)
+        job = replace(job, diagnosis=replace(job.diagnosis, stages=stages))
     restored = tiles.restore(job, lambda part: _restore(part, settled))
+    restored = replace(restored, stages=job.diagnosis.stages)
     return replace(restored, image=job.image) if job.is_clean else restored
 
 
@@ -24,8 +28,8 @@ def _restore(job: Job, settled: Settled | None) -> Restored:
     mean = solve(job, settled)
     return Restored(
         mean.image,
-        mean.settled.psf,
+        job.diagnosis.stages.updated(*filter(None, [mean.settled.blur])),
         intervals(job, mean) if job.uncertainty else {},
-        {} if mean.settled.psf is None else {"strength": mean.settled.strength},
+        {"strength": mean.settled.strength} if job.diagnosis.psf is not None else {},
         [draw(job, mean, number) for number in track(range(job.draws), "drawing")],
     )

@@ -26,7 +26,7 @@ class InLight(Linear):
     white = 1.0
 
     def start(self) -> Tensor:
-        return self._gathered(self.guess, 20)
+        return self._richardson_lucy(self.guess, 20)
 
     def sigmas(self) -> list[float]:
         return self._falling(6)[1:]
@@ -34,7 +34,7 @@ class InLight(Linear):
     def data_step(self, x: Tensor, sigma: float) -> Tensor:
         # The misfit is the camera's, and the step that mends it is the linear model's. Solving in
         # light instead would flood the shadows with the highlights' noise.
-        x, operator = self._gathered(x, 4), self._unspoilt
+        x, operator = self._richardson_lucy(x, 4), self._unspoilt
         predicted = from_light(self.operator(to_light(x, self.gamma)), self.gamma).clamp_max(1)
         return proximal(operator, operator(x) + self.y - predicted, x, self._weight(sigma))
 
@@ -45,7 +45,7 @@ class InLight(Linear):
         glare = self.operator(light - scene).amax(1, keepdim=True)
         return torch.lerp(y, self.operator(scene), (glare / _GLARE).clamp(0, 1)), scene
 
-    def _gathered(self, x: Tensor, rounds: int) -> Tensor:
+    def _richardson_lucy(self, x: Tensor, rounds: int) -> Tensor:
         """Multiplicative steps draw a lamp's trail back into a point, which linear ones cannot."""
         y, x = (to_light(image, self.gamma) + _PEDESTAL for image in (self.y, x))
         light = richardson_lucy(self.operator, y, self.y >= _NEARLY_WHITE, x, rounds)

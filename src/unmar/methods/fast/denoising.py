@@ -3,15 +3,13 @@
 import torch
 from torch import Tensor
 
-from unmar.blind.camera_noise import CameraNoise
+from unmar.damage import Noise
 from unmar.methods.fast.steps import Stepper
 from unmar.priors import Hint
 from unmar.solvers.collaborative import collaborative_wiener
 
 
-def denoise(
-    y: Tensor, noise: CameraNoise, stepper: Stepper, thorough: bool
-) -> tuple[Tensor, Tensor]:
+def denoise(y: Tensor, noise: Noise, stepper: Stepper, thorough: bool) -> tuple[Tensor, Tensor]:
     """The estimate, and an earlier one."""
     even, sigma = noise.evened(y), noise.std
     hint = Hint(torch.zeros_like(y), frozenset(), sigma, grain=noise.grain)

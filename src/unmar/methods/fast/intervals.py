@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from unmar.blind import KINDS
+from unmar.damage import KINDS, Compression, Enlargement
 from unmar.methods.base import Job
 from unmar.methods.fast.mean import Mean
 from unmar.networks import weights
@@ -72,19 +72,18 @@ def evidence(job: Job, mean: Mean) -> tuple[Tensor, Tensor]:
     known = torch.ones_like(x[:, :1]) if known is None else known[None, None].to(x)
     planes = [plane.expand(-1, 3, -1, -1) for plane in (x, x - first, 4 * (x - earlier), change)]
     maps = torch.cat([*planes, F.interpolate(known, x.shape[-2:])], 1)
-    psf, jpeg = mean.settled.psf, diagnosis.compression if "jpeg" in diagnosis.damage else None
+    blur, jpeg = mean.settled.blur, diagnosis.stages.find(Compression)
+    enlargement = diagnosis.stages.find(Enlargement)
     context = [
-        *(kind in diagnosis.damage for kind in KINDS),
+        *(kind in diagnosis.stages.kinds for kind in KINDS),
         1,
         x.shape[1] == 1,
         log(min(max(mean.settled.noise, 0.002), 0.3) / 0.01),
-        0 if psf is None else log(1 + spread(psf)[0]),
-        psf is not None and (job.told.psf is None or job.told.estimated),
+        log(1 + spread(blur.psf)[0]) if blur else 0,
+        bool(blur and blur.estimated),
         3 * min(mean.settled.drift, 1),
-        4 * min(diagnosis.doubt, 1),
-        log(
-            min(diagnosis.scale * (diagnosis.enlargement.factor if diagnosis.enlargement else 1), 8)
-        ),
+        4 * min(blur.log_error_ratio, 1) if blur else 0,
+        log(min(diagnosis.scale * (enlargement.factor if enlargement else 1), 8)),
         30 * jpeg.typical_error if jpeg else 0,
     ]
     return maps, x.new_tensor([context])

@@ -8,10 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unmar.blind import Diagnosis
-from unmar.blind.camera_noise import CameraNoise
-from unmar.blind.kernel import refine_kernel
 from unmar.blind.noise import estimate_noise
+from unmar.damage import Blur, Compression
+from unmar.diagnosis import Diagnosis
 from unmar.methods.base import Job
 from unmar.methods.fast.camera import InLight
 from unmar.methods.fast.denoising import denoise
@@ -38,7 +37,7 @@ class Settled:
     """
 
     noise: float
-    psf: np.ndarray | None = None
+    blur: Blur | None = None
     drift: float = 0.0
     strength: float = 1.0
 
@@ -61,21 +60,21 @@ class Mean:
 
 def solve(job: Job, settled: Settled | None) -> Mean:
     diagnosis, stepper = job.diagnosis, Stepper(job.prior, job.seed)
-    kinds, known = frozenset(diagnosis.damage) - {"jpeg"}, diagnosis.known(job.image)
-    y, noise, jpeg_error = job.image, diagnosis.noise, 0.0
+    kinds, known = frozenset(diagnosis.stages.kinds) - {"jpeg"}, diagnosis.known(job.image)
+    y, noise, jpeg_error = job.image, diagnosis.noise.std, 0.0
     mean = Mean(y, Settled(noise), (y, y, torch.zeros_like(y)))
-    if "jpeg" in diagnosis.damage and diagnosis.compression:
-        jpeg = diagnosis.compression.operator(y.shape[-2:])
+    if compression := diagnosis.stages.find(Compression):
+        jpeg = compression.operator(y.shape[-2:])
         blocks = Quantised(jpeg, y if known is None else Mask(known).guess(y))
         mean = _deblock(blocks, stepper, thorough=not kinds)
         y, jpeg_error = mean.image, _JPEG_REMNANT * blocks.noise
-        if not (settled or diagnosis.camera.grain):
+        if not (settled or diagnosis.noise.grain):
             # Noise added after the compression went when the coefficients were rounded again.
             noise = min(noise, estimate_noise(y, known))
     if kinds:
         if settled:
-            seen = Measurement.of(diagnosis, y, job.boundary)
-            seen = replace(seen, psf=settled.psf, noise=settled.noise)
+            seen = Measurement.of(diagnosis, y)
+            seen = replace(seen, noise=settled.noise)
         else:
             seen = measure(job, y, noise, jpeg_error)
         mean = _invert(job, seen, kinds, stepper, settled)
@@ -85,7 +84,7 @@ def solve(job: Job, settled: Settled | None) -> Mean:
     noise = settled.noise if settled else noise
     if not job.is_noisy(noise):
         return replace(mean, settled=Settled(noise))
-    camera: CameraNoise = replace(diagnosis.camera, std=noise)
+    camera = replace(diagnosis.noise, std=noise)
     x, earlier = denoise(y, camera, stepper, thorough=settled is None and stepper.turns)
     observation = Linear(Identity(y.shape[-2:]), y, noise, kinds)
     return Mean(x, Settled(noise), (job.image, earlier, y - x), observation)
@@ -101,34 +100,28 @@ def _deblock(blocks: Quantised, stepper: Stepper, thorough: bool) -> Mean:
 def _invert(
     job: Job, seen: Measurement, kinds: frozenset[str], stepper: Stepper, settled: Settled | None
 ) -> Mean:
-    blind, diagnosis = seen.psf is not None and job.told.psf is None, job.diagnosis
-    estimated = blind or (seen.psf is not None and job.told.estimated)
-    refitting, unrefined = blind and kinds == {"blur"} and not settled, seen.psf
-    # A doubtful kernel misfits the data as more noise would.
-    noise = hypot(seen.noise, _NOISE_PER_DOUBT * min(max(diagnosis.doubt, 0), 0.6))
-    gamma = diagnosis.gamma if kinds == {"blur"} else 1
+    blur, diagnosis = seen.blur, job.diagnosis
+    estimated, doubt = bool(blur and blur.estimated), blur.log_error_ratio if blur else 0
+    refitting = kinds == {"blur"} and not job.known.stages.find(Blur) and not settled
+    noise = hypot(seen.noise, _NOISE_PER_DOUBT * min(max(doubt, 0), 0.6))
+    gamma = blur.gamma if blur and kinds == {"blur"} else 1
     model = Linear if gamma == 1 else partial(InLight, gamma=gamma)
     observation = model(seen.operator, seen.data, noise, kinds, estimated)
     first = observation.guess
     x = beyond = observation.start()
     for index, sigma in enumerate(track(observation.sigmas(), "restoring")):
-        # A broad kernel has more taps than its smooth image can settle.
-        if refitting and index in _REFINE_BEFORE_STEPS and not seen.is_broad:
-            assert seen.psf is not None
-            blurred, sharp = observation.for_refitting(x)
-            seen = replace(
-                seen, psf=refine_kernel(blurred, seen.frame(sharp), seen.psf, seen.noise)
-            )
+        if refitting and index in _REFINE_BEFORE_STEPS:
+            seen = seen.refitted(*observation.for_refitting(x))
             observation = replace(observation, operator=seen.operator)
         earlier, (x, change) = x, stepper.step(observation, beyond, sigma)
         beyond = torch.lerp(x, beyond + change, -_OVERSHOOT)
     x, earlier = x.clamp_max(observation.white), earlier.clamp_max(observation.white)
     if settled is None:
         drift = 0.0
-        if seen.psf is not None and unrefined is not None:
-            drift = float(np.linalg.norm(seen.psf - unrefined) / np.linalg.norm(unrefined))
-        strength = _strength(diagnosis, drift) if refitting else 1.0
-        settled = Settled(seen.noise, seen.psf, drift, strength)
+        if seen.blur and blur:
+            drift = float(np.linalg.norm(seen.blur.psf - blur.psf) / np.linalg.norm(blur.psf))
+        strength = _strength(diagnosis, doubt, drift) if refitting else 1.0
+        settled = Settled(seen.noise, seen.blur, drift, strength)
     if settled.strength < 1:
         untouched = job.prior.denoise(first, seen.noise) if job.is_noisy(seen.noise) else first
         x = torch.lerp(untouched, x, settled.strength)
@@ -136,9 +129,9 @@ def _invert(
     return Mean(seen.frame(x), settled, clues, observation, seen, x)
 
 
-def _strength(diagnosis: Diagnosis, drift: float) -> float:
+def _strength(diagnosis: Diagnosis, doubt: float, drift: float) -> float:
     """Less than 1 for a doubtful kernel, as fitted on simulations, or for doubtful blur."""
     # The greatest doubt also marks scenes that are soft by nature.
-    doubt = np.interp(diagnosis.doubt, [0, 0.6, 1], [0, 0.3, 0.85])
+    doubt = np.interp(doubt, [0, 0.6, 1], [0, 0.3, 0.85])
     of_kernel = np.clip(1.28 - 0.25 * min(drift, 1) - doubt, 0, 1)
     return float(of_kernel * np.clip(0.2 + diagnosis.log_odds["blur"] / 1.5, 0, 1))

@@ -18,23 +18,25 @@ MOST_PIXELS = 1_100_000
 def restore(job: Job) -> Restored:
     settings = Settings.of(job.settings)
     # The paper knows the noise level. Its solves are unstable without any.
-    noise = max(job.diagnosis.noise, 0.005) if job.told.noise is None else max(job.told.noise, 1e-3)
+    noise = (
+        max(job.diagnosis.noise.std, 0.005)
+        if job.known.noise is None
+        else max(job.known.noise, 1e-3)
+    )
     runs = [
         sample(hypothesis, job.prior, noise, settings, np.random.default_rng(job.seed))
         for hypothesis in hypotheses(job, settings)
     ]
     scores = {run.hypothesis.name: _similarity(job.image, run) for run in runs}
     best = max(runs, key=lambda run: scores[run.hypothesis.name])
-    image, diagnosis = best.hypothesis.conclusion(best.image)
+    image, stages = best.hypothesis.conclusion(best.image)
     details = {
         "operator": best.hypothesis.name,
         "scores": scores,
         "fitted": best.hypothesis.fitted_numbers,
         "network_calls": sum(run.calls for run in runs),
     }
-    return Restored(
-        image, diagnosis.psf, details=details, diagnosis=diagnosis, history=best.history
-    )
+    return Restored(image, stages, details=details, history=best.history)
 
 
 def _similarity(y: Tensor, run: Run) -> float:

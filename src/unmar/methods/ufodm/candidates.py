@@ -5,11 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from unmar.blind import Diagnosis
-from unmar.blind.enlargement import Enlargement
-from unmar.blind.jpeg import Compression
 from unmar.blind.kernel import estimate_kernel
 from unmar.blind.regions import SMALLEST_SIDE
+from unmar.damage import Blur, Compression, Damage, Enlargement, Missing, in_order
 from unmar.errors import InputError
 from unmar.methods.base import Job
 from unmar.methods.measurement import Measurement, measure
@@ -33,14 +31,14 @@ def hypotheses(job: Job, settings: Settings) -> list[Hypothesis]:
 def _plausible(job: Job) -> list[str]:
     """The paper's operators that agree with what was told and whose masks or grids were found."""
     told = {kind for kind, odds in job.diagnosis.log_odds.items() if odds == np.inf}
-    if job.told.kinds is not None:
+    if job.known.kinds is not None:
         return ["+".join(sorted(told)) or "none"]
-    small = job.told.scale > 1 or job.diagnosis.enlargement is not None
+    small = job.diagnosis.scale > 1 or job.diagnosis.stages.find(Enlargement)
     names = [
         name
         for name in PAPER_OPERATORS
         if told <= set(name.split("+"))
-        and ("missing" not in name or job.diagnosis.missing is not None)
+        and ("missing" not in name or job.diagnosis.stages.find(Missing))
         and ("+" not in name or small)
     ]
     return names or ["+".join(sorted(told))]
@@ -51,29 +49,36 @@ def _hypothesis(job: Job, candidate: str | Family | Operator, settings: Settings
         operator = candidate
         candidate = Family(type(operator).__name__, lambda: operator)
     if isinstance(candidate, Family):
-        return _searched(job, candidate, lambda *_: job.diagnosis.given(()))
+        return _searched(job, candidate, lambda *_: Damage())
     kinds = set(str(candidate).split("+")) - {"none"}
-    if kinds == {"jpeg"} and job.told.scale == 1:
+    if kinds == {"jpeg"} and job.diagnosis.scale == 1:
         return _compressed(job, settings)
-    if not kinds <= {"blur", "lowres", "missing"} or (job.told.scale > 1 and "lowres" not in kinds):
+    if not kinds <= {"blur", "lowres", "missing"} or (
+        job.diagnosis.scale > 1 and "lowres" not in kinds
+    ):
         raise InputError(
             f"ufodm has no operator {candidate!r} here; it has {', '.join(PAPER_OPERATORS)}, "
             "and with a scale only those with lowres"
         )
-    diagnosis = job.diagnosis.given(kinds)
-    if "missing" in kinds and diagnosis.missing is None:
+    stages = job.diagnosis.stages.only(kinds)
+    if "missing" in kinds and not stages.find(Missing):
         raise InputError(f"the candidate {candidate} needs a mask, and none was found")
-    if "lowres" in kinds and job.told.scale == 1 and diagnosis.enlargement is None:
+    if "lowres" in kinds - {*stages.kinds}:
         grid = tuple((0.0, n / max(round(n / settings.factor), 1)) for n in job.image.shape[-2:])
-        diagnosis = replace(diagnosis, enlargement=Enlargement(grid, "bicubic"))
-    seen = measure(replace(job, diagnosis=diagnosis), job.image, diagnosis.noise, 0)
-    blind = "blur" in kinds and job.told.psf is None
+        stages = in_order(*stages, Enlargement(grid, "bicubic"))
+    diagnosis = replace(job.diagnosis, stages=stages)
+    seen = measure(replace(job, diagnosis=diagnosis), job.image, diagnosis.noise.std, 0)
+    blind = "blur" in kinds and not job.known.stages.find(Blur)
     if blind:
-        seen = replace(seen, psf=_first_kernel(seen, settings))
-    return Linear(candidate, seen, diagnosis, blind)
+        blur = Blur(_first_kernel(seen, settings), boundary=job.known.boundary, estimated=True)
+        seen = replace(seen, stages=in_order(blur, seen.stages.find(Missing)))
+        stages = in_order(blur, *stages.only({"lowres", "missing"}))
+    elif seen.blur:
+        stages = stages.updated(replace(seen.blur, gamma=1.0))
+    return Linear(candidate, seen, stages, diagnosis.scale, blind)
 
 
-def _searched(job: Job, family: Family, describe: Callable[..., Diagnosis]) -> Hypothesis:
+def _searched(job: Job, family: Family, describe: Callable[..., Damage]) -> Hypothesis:
     first = tuple(float(guess) for _, guess, _ in family.parameters)
     hypothesis = Searched(family.name, family, first, job.image, describe)
     if hypothesis.operator.output_shape != job.image.shape[-2:]:
@@ -90,9 +95,7 @@ def _compressed(job: Job, settings: Settings) -> Hypothesis:
         return replace(layout, tables=quality_tables(round(quality)))
 
     family = Family("jpeg", lambda quality: at(quality).operator(shape), [(1, first, 100)])
-    return _searched(
-        job, family, lambda quality: replace(job.diagnosis.given({"jpeg"}), compression=at(quality))
-    )
+    return _searched(job, family, lambda quality: Damage([at(quality)]))
 
 
 def _first_kernel(seen: Measurement, settings: Settings) -> np.ndarray:
@@ -103,6 +106,6 @@ def _first_kernel(seen: Measurement, settings: Settings) -> np.ndarray:
         return psf.gaussian(settings.kernel_std * max(size, 1) / settings.kernel_size, size | 1)
     if side < SMALLEST_SIDE:
         raise InputError(f"a blur kernel cannot be estimated under {SMALLEST_SIDE} px a side")
-    found = estimate_kernel(seen.y, seen.noise).psf if seen.psf is None else seen.psf
+    found = (seen.blur or estimate_kernel(seen.y, seen.noise)).psf
     size = max(size | 1, *found.shape)
     return np.pad(found, [((size - n) // 2,) for n in found.shape])

@@ -9,8 +9,8 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional as F
 
-from unmar.blind import Diagnosis
 from unmar.blind.kernel_fit import centroid, resampled
+from unmar.damage import Damage
 from unmar.errors import InputError
 from unmar.methods.measurement import Measurement
 from unmar.methods.ufodm import kernel as updates
@@ -63,7 +63,7 @@ class Hypothesis(ABC):
     ) -> "Hypothesis": ...
 
     @abstractmethod
-    def conclusion(self, x: Tensor) -> tuple[Tensor, Diagnosis]:
+    def conclusion(self, x: Tensor) -> tuple[Tensor, Damage]:
         """The image to return, and the damage, if this hypothesis wins."""
 
 
@@ -75,7 +75,7 @@ class Searched(Hypothesis):
     family: Family
     values: tuple[float, ...]
     y: Tensor
-    describe: Callable[..., Diagnosis]
+    describe: Callable[..., Damage]
 
     @cached_property
     def operator(self) -> Operator:
@@ -118,7 +118,7 @@ class Searched(Hypothesis):
                 best, least = trial, found
         return best
 
-    def conclusion(self, x: Tensor) -> tuple[Tensor, Diagnosis]:
+    def conclusion(self, x: Tensor) -> tuple[Tensor, Damage]:
         return x, self.describe(*self.values)
 
 
@@ -128,12 +128,13 @@ class Linear(Hypothesis):
 
     name: str
     measurement: Measurement
-    diagnosis: Diagnosis
+    stages: Damage
+    scale: int
     blind: bool
 
     @property
     def psf(self) -> np.ndarray | None:  # type: ignore[override]
-        return self.measurement.psf
+        return blur.psf if (blur := self.measurement.blur) else None
 
     @property
     def has_unknowns(self) -> bool:
@@ -147,19 +148,19 @@ class Linear(Hypothesis):
         return seen.frame(proximal(seen.operator, seen.data, seen.canvas(x), weight)) - x
 
     def render(self, x: Tensor) -> Tensor:
-        return self.measurement.damaged(x, [n // self.diagnosis.scale for n in x.shape[-2:]])
+        return self.measurement.damaged(x, [n // self.scale for n in x.shape[-2:]])
 
     def refitted(
         self, x: Tensor, noise: float, settings: Settings, rng: np.random.Generator
     ) -> Hypothesis:
         seen, scene = self.measurement, self.measurement.canvas(x)
-        assert seen.psf is not None
+        assert seen.blur
         misfit = seen.data - seen.operator(scene)
         first = seen.operator.parts[0] if isinstance(seen.operator, Chain) else seen.operator
         scene = scene if isinstance(first, Convolution) else first(scene)
         misfit = F.pad(misfit, [(scene.shape[-1] - misfit.shape[-1]) // 2] * 4)
         # The paper's weights are for images on [-1, 1].
-        kernel = x.new_tensor(seen.psf)[None, None]
+        kernel = x.new_tensor(seen.blur.psf)[None, None]
         gradient = updates.misfit_gradient(kernel, 2 * scene - 1, 2 * misfit, 2 * noise)
         if settings.update == "map":
             kernel = updates.most_probable(kernel, gradient, settings)
@@ -167,15 +168,15 @@ class Linear(Hypothesis):
             kernel = updates.langevin(kernel, gradient, settings, rng)
         if not kernel.isfinite().all():
             raise InputError("the kernel diverged; use a smaller step or a larger noise level")
-        return replace(self, measurement=replace(seen, psf=kernel[0, 0].double().cpu().numpy()))
+        blur = replace(seen.blur, psf=kernel[0, 0].double().cpu().numpy())
+        return replace(self, measurement=replace(seen, stages=seen.stages.updated(blur)))
 
-    def conclusion(self, x: Tensor) -> tuple[Tensor, Diagnosis]:
+    def conclusion(self, x: Tensor) -> tuple[Tensor, Damage]:
         """A fitted kernel drifts and takes the image with it, so both are moved back."""
-        found = self.psf
-        if self.blind:
-            kernel = x.new_tensor(found)[None, None]
-            offset, steps = centroid(kernel), [step for _, step in self.measurement.grid]
-            x = resampled(x, x.shape[-2:], 1, -offset * x.new_tensor(steps), "reflection")
-            kernel = resampled(kernel, kernel.shape[-2:], 1, offset, "zeros")
-            found = psf.normalised(kernel[0, 0].cpu().numpy())
-        return x, replace(self.diagnosis, psf=found)
+        if not (self.blind and (blur := self.measurement.blur)):
+            return x, self.stages
+        kernel = x.new_tensor(blur.psf)[None, None]
+        offset, steps = centroid(kernel), [step for _, step in self.measurement.grid]
+        x = resampled(x, x.shape[-2:], 1, -offset * x.new_tensor(steps), "reflection")
+        kernel = resampled(kernel, kernel.shape[-2:], 1, offset, "zeros")
+        return x, self.stages.updated(replace(blur, psf=psf.normalised(kernel[0, 0].cpu().numpy())))

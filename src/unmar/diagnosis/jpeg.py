@@ -4,7 +4,6 @@ On the right grid, each DCT coefficient sits near a multiple of its quantisation
 evidence is the log likelihood ratio of that against coefficients spread evenly between multiples.
 """
 
-from dataclasses import dataclass
 from functools import cache
 from itertools import product
 
@@ -13,8 +12,9 @@ import torch
 from torch import Tensor
 
 from unmar.blind.regions import busiest
+from unmar.damage.compression import Compression, standard_tables
 from unmar.operators import Jpeg
-from unmar.operators.jpeg import SUBSAMPLINGS, block_dct, block_idct, luma, quality_tables
+from unmar.operators.jpeg import SUBSAMPLINGS, block_dct, block_idct, luma
 
 WORST_HARMLESS_QUALITY = 86
 _REGION, _BINS = 256, 1024
@@ -25,33 +25,6 @@ _SPREADS = (0.6, 2.0, 5.5)
 _SEARCH_COST = 25.0
 # Paper and ruled lines repeat one coefficient in blocks that only their grain tells apart.
 _MOST_REPEATS = 16
-
-
-@dataclass(frozen=True)
-class Compression:
-    """One JPEG compression: its tables (2, 8, 8), chroma subsampling and grid offset."""
-
-    tables: np.ndarray
-    subsampling: str = "4:2:0"
-    offset: tuple[int, int] = (0, 0)
-
-    @property
-    def quality(self) -> int:
-        """The libjpeg quality whose luma table is nearest, judged mostly by low frequencies."""
-        weight = 1 / (1 + np.add.outer(range(8), range(8))) ** 2
-        distances = (weight * np.log(_all_tables()[:, 0] / self.tables[0]) ** 2).sum((1, 2))
-        return int(distances.argmin()) + 1
-
-    @property
-    def typical_error(self) -> float:
-        return self.operator((8, 8)).typical_error
-
-    def cropped(self, corner: tuple[int, int]) -> "Compression":
-        rows, columns = ((a + b) % 16 for a, b in zip(self.offset, corner, strict=True))
-        return Compression(self.tables, self.subsampling, (rows, columns))
-
-    def operator(self, shape: tuple[int, ...]) -> Jpeg:
-        return Jpeg(self.tables, shape, self.subsampling, self.offset)
 
 
 def find_compression(
@@ -84,7 +57,9 @@ def _find_grid(region: Tensor, ceiling: int) -> tuple[tuple[int, int], float]:
     plane = 255 * luma(region)[0, 0] - 128
     offsets = list(product(range(8), range(8)))
     counts = torch.stack([_counts(plane[-r % 8 :, -c % 8 :], _LOW_FREQUENCIES) for r, c in offsets])
-    steps = torch.from_numpy(_all_tables()[: ceiling - 1, 0].reshape(-1, 64)[:, _LOW_FREQUENCIES])
+    steps = torch.from_numpy(
+        standard_tables()[: ceiling - 1, 0].reshape(-1, 64)[:, _LOW_FREQUENCIES]
+    )
     evidence = _evidence(counts.clamp_max(_MOST_REPEATS))
     standard = evidence[..., torch.arange(steps.shape[1]), steps].sum(-1).amax(2)
     # Other tables: any steps that are coarse enough. Patterns can fake a few frequencies.
@@ -94,7 +69,7 @@ def _find_grid(region: Tensor, ceiling: int) -> tuple[tuple[int, int], float]:
 
 
 def _find_tables(region: Tensor, offset: tuple[int, int]) -> Compression:
-    standard = torch.from_numpy(_all_tables().reshape(-1, 2, 64))
+    standard = torch.from_numpy(standard_tables().reshape(-1, 2, 64))
     every = list(range(64))
     aligned = region[..., -offset[0] % 8 :, -offset[1] % 8 :]
     plane = 255 * luma(aligned)[0, 0] - 128
@@ -189,8 +164,3 @@ def _log_ratios() -> Tensor:
     spread = torch.tensor(_SPREADS)[:, None, None]
     density = step * torch.exp(-0.5 * (distance / spread).square().clamp_max(50)) / (2.507 * spread)
     return (0.92 * density + 0.08).log() * (size > step / 2) * (step > 3 * spread)
-
-
-@cache
-def _all_tables() -> np.ndarray:
-    return np.stack([quality_tables(quality) for quality in range(1, 101)])

@@ -1,11 +1,10 @@
-"""Finding out that an image was enlarged, and recovering the samples that it was made from.
+"""Finding out that an image was enlarged.
 
 Interpolation leaves each row in a subspace that depends on the factor, the filter and the phase
 of the old grid. Curvature that repeats along an axis suggests a grid. The test is that the image
 lies much closer to that grid's subspace than to the one half a sample over.
 """
 
-from dataclasses import dataclass
 from itertools import product
 from math import ceil, floor, log
 
@@ -14,44 +13,12 @@ from scipy import ndimage
 from torch import Tensor
 
 from unmar.blind.regions import SMALLEST_SIDE, busiest
-from unmar.operators import Chain, Mask, Resize
+from unmar.damage.enlargement import BEYOND, Enlargement
 from unmar.operators.resize import FILTERS, sampling_weights
-from unmar.solvers import least_squares
 
 _SMALLEST, _LARGEST = 1.3, 10.0
-_REGION, _BEYOND = 128, 3
+_REGION = 128
 _NOTHING = -10.0
-
-
-@dataclass(frozen=True)
-class Enlargement:
-    """For each axis, (start, step): old sample i was centred at pixel start + (i + 0.5) step."""
-
-    grid: tuple[tuple[float, float], ...]
-    filter: str
-
-    @property
-    def factor(self) -> float:
-        return float(np.mean([step for _, step in self.grid]))
-
-    def cropped(self, corner: tuple[int, int]) -> "Enlargement":
-        grid = [
-            ((start - cut + step / 2) % step - step / 2 if cut else start, step)
-            for (start, step), cut in zip(self.grid, corner, strict=True)
-        ]
-        return Enlargement(tuple(grid), self.filter)
-
-    def source(self, image: Tensor, known: Tensor | None = None) -> Tensor:
-        """The old samples whose centres lie in the frame."""
-        shape = image.shape[-2:]
-        counts = [
-            ceil((n - start) / step - 0.5)
-            for n, (start, step) in zip(shape, self.grid, strict=True)
-        ]
-        wider = [(_BEYOND - start / step, 1 / step) for start, step in self.grid]
-        enlarge = Resize([n + 2 * _BEYOND for n in counts], shape, self.filter, wider)
-        operator = enlarge if known is None else Chain(enlarge, Mask(known))
-        return least_squares(operator, image)[..., _BEYOND:-_BEYOND, _BEYOND:-_BEYOND]
 
 
 def find_enlargement(image: Tensor, noise: float, blocky: bool) -> tuple[Enlargement | None, float]:
@@ -109,8 +76,8 @@ class _Axis:
     def residual(self, start: float, step: float, filter: str) -> float:
         """The variance that interpolation from this grid cannot explain."""
         size = self._lines.shape[1]
-        count, phase = ceil(size / step) + 2 * _BEYOND + 1, (self._first - start) / step % 1
-        rows, columns, weights = sampling_weights(count, size, _BEYOND + phase, 1 / step, filter)
+        count, phase = ceil(size / step) + 2 * BEYOND + 1, (self._first - start) / step % 1
+        rows, columns, weights = sampling_weights(count, size, BEYOND + phase, 1 / step, filter)
         basis = np.zeros((size, count))
         basis[rows, columns] = weights
         normal = basis.T @ basis + 1e-9 * np.eye(count)

@@ -1,6 +1,5 @@
 """Noise as cameras leave it: stronger at some brightnesses, or smoothed into grain."""
 
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -9,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from unmar.blind.noise import noise_floor, patches_of
+from unmar.damage import Noise
 
 _BLOCK, _BANDS = 16, 5
 _GRAINS = np.linspace(0.3, 1.4, 23)
@@ -16,33 +16,14 @@ _GRAINS = np.linspace(0.3, 1.4, 23)
 _VISIBLE_GRAIN = 0.014
 
 
-@dataclass(frozen=True)
-class CameraNoise:
-    """Variance std^2 (1 + slope (2 x - 1)) at brightness x, smoothed over `grain` px."""
-
-    std: float
-    slope: float = 0.0
-    grain: float = 0.0
-
-    def evened(self, y: Tensor) -> Tensor:
-        """The generalised Anscombe transform, after which the noise is `std` everywhere."""
-        if not self.slope:
-            return y
-        return 0.5 + ((1 + self.slope * (2 * y - 1)).clamp_min(0).sqrt() - 1) / self.slope
-
-    def unevened(self, x: Tensor) -> Tensor:
-        """The inverse of `evened`, for the mean of noisy values."""
-        return x + self.slope * ((x - 0.5) ** 2 + self.std**2) / 2 if self.slope else x
-
-
-def camera_noise(image: Tensor, white: float) -> CameraNoise:
+def camera_noise(image: Tensor, white: float) -> Noise:
     """For an image (1, channels, height, width) with no other damage, given its white noise."""
     if (grainy := _grain(image)) and grainy.std > max(_VISIBLE_GRAIN, 1.3 * white):
         return grainy
-    return (white > 0.012 and _by_brightness(image)) or CameraNoise(white)
+    return (white > 0.012 and _by_brightness(image)) or Noise(white)
 
 
-def _by_brightness(image: Tensor) -> CameraNoise | None:
+def _by_brightness(image: Tensor) -> Noise | None:
     """A line through the noise floors of five bands of brightness, if it is steep and fits."""
     patches = torch.cat([patches_of(plane, None, 6, False) for plane in image.split(1, 1)])
     if len(patches) < 600 * _BANDS:
@@ -56,10 +37,10 @@ def _by_brightness(image: Tensor) -> CameraNoise | None:
     rise, middle = np.polyfit(2 * means - 1, variances, 1, w=1 / variances)
     if middle <= 0 or np.abs((middle + rise * (2 * means - 1)) / variances - 1).max() > 0.2:
         return None
-    return CameraNoise(float(middle**0.5), float(np.clip(rise / middle, -0.95, 0.95)))
+    return Noise(float(middle**0.5), float(np.clip(rise / middle, -0.95, 0.95)))
 
 
-def _grain(image: Tensor) -> CameraNoise | None:
+def _grain(image: Tensor) -> Noise | None:
     """From curvature at two spacings in the calmest blocks.
 
     Texture varies from place to place and has little colour. Noise is as strong in every calm
@@ -79,7 +60,7 @@ def _grain(image: Tensor) -> CameraNoise | None:
     variance = float(coarse / np.interp(grain, _GRAINS, at_two))
     whole = (F.avg_pool2d(image.square(), _BLOCK) - F.avg_pool2d(image, _BLOCK) ** 2).mean(1)
     # Sand has coarser detail too, whereas noise is all that the calmest blocks hold.
-    return CameraNoise(variance**0.5, grain=grain) if whole.quantile(0.1) < 1.6 * variance else None
+    return Noise(variance**0.5, grain=grain) if whole.quantile(0.1) < 1.6 * variance else None
 
 
 def _curvature(image: Tensor, gap: int) -> Tensor:

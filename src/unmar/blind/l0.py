@@ -8,25 +8,27 @@ from dataclasses import replace
 from math import ceil, log
 
 from unmar.blind.kernel_fit import fit_kernel, neighbourhood, unit_sum
-from unmar.blind.kernel_network import Guess, deconvolve
+from unmar.blind.kernel_network import DeconvolutionState, deconvolve
 from unmar.operators.fourier import filtered
 from unmar.solvers.edges import gradients, half_quadratic
 
 
-def polish(guess: Guess, cost: float = 0.0003, reach: int = 1, faintest: float = 0.02) -> Guess:
+def refine_with_l0_edges(
+    state: DeconvolutionState, cost: float = 0.0003, reach: int = 1, faintest: float = 0.02
+) -> DeconvolutionState:
     """Predict edges by deconvolving with a cost on their number (L0), and refit the kernel.
 
     It may grow by `reach` taps, and loses those below `faintest` times its peak.
     """
-    canvas = deconvolve(guess)
-    cost += 3 * float(guess.noise.mean()) ** 2
+    canvas = deconvolve(state)
+    cost += 3 * float(state.noise.mean()) ** 2
     couplings = [2 * cost * 2.5**n for n in range(ceil(log(50 / cost, 2.5)))]
     scene = half_quadratic(
         canvas.blurred, canvas.scene, canvas.transfer, couplings, lambda power, c: power > cost / c
     )
     edges, grid = gradients(scene), tuple(canvas.seen.shape)
     misfit = canvas.seen * (gradients(canvas.blurred) - filtered(edges, canvas.transfer, grid))
-    kernel, _ = fit_kernel(guess.kernel, neighbourhood(guess.kernel, reach), edges, misfit)
+    kernel, _ = fit_kernel(state.kernel, neighbourhood(state.kernel, reach), edges, misfit)
     kernel = kernel * (kernel >= faintest * kernel.amax((2, 3), keepdim=True))
-    height, width = guess.blurred.shape[-2:]
-    return replace(guess, kernel=unit_sum(kernel), sharp=scene[..., :height, :width])
+    height, width = state.blurred.shape[-2:]
+    return replace(state, kernel=unit_sum(kernel), sharp=scene[..., :height, :width])

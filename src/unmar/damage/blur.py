@@ -1,0 +1,72 @@
+"""Blur that is the same over the whole image."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from torch import Tensor
+
+from unmar.blind.kernel import refine_kernel
+from unmar.damage.stage import Stage
+from unmar.operators import Convolution
+from unmar.operators.base import Shape
+from unmar.operators.gamma import from_light, to_light
+from unmar.operators.psf import spread
+from unmar.tiling import Window
+
+_BROAD_AREA = 700
+
+
+@dataclass(frozen=True)
+class Blur(Stage):
+    """y = encode(psf * decode(x)), where decoding raises values to the power `gamma`.
+
+    `psf` is in the pixels that were recorded: the input's, or the smaller image's that it was
+    enlarged from. If it was `estimated`, `log_error_ratio` is the forecast of how much worse than
+    the true kernel it will restore. `operator` is the convolution alone.
+    """
+
+    psf: np.ndarray
+    gamma: float = 1.0
+    boundary: str = "unknown"
+    estimated: bool = False
+    log_error_ratio: float = 0.0
+    kind = "blur"
+
+    def operator(self, shape: Shape) -> Convolution:
+        seen = [n - lost for n, lost in zip(shape, self.margin, strict=True)]
+        return Convolution(self.psf, seen, self.boundary)
+
+    def __call__(self, image: Tensor) -> Tensor:
+        return from_light(super().__call__(to_light(image, self.gamma)), self.gamma)
+
+    def cropped(self, window: Window) -> Self:
+        return replace(self, boundary="unknown")
+
+    def refitted(self, data: Tensor, scene: Tensor, noise: float) -> Self:
+        # A broad kernel has more taps than its smooth image can settle.
+        if self.is_broad:
+            return self
+        return replace(self, psf=refine_kernel(data, scene, self.psf, noise))
+
+    @property
+    def margin(self) -> tuple[int, ...]:
+        return tuple((n - 1) * (self.boundary == "unknown") for n in self.psf.shape)
+
+    def reach(self, before: float) -> float:
+        return before + max(self.psf.shape)
+
+    @property
+    def is_broad(self) -> bool:
+        """Whether the kernel spreads light over hundreds of pixels, as heavy defocus does."""
+        return bool(np.square(self.psf).sum() < 1 / _BROAD_AREA)
+
+    def record(self) -> dict[str, Any]:
+        length, width = (round(12**0.5 * std, 3) for std in spread(self.psf))
+        return {"length": length, "width": width, "gamma": self.gamma}
+
+    def __str__(self) -> str:
+        length, width, _ = self.record().values()
+        if width > 0.8 * length:
+            return f"blur about {length:.0f} px across"
+        return f"camera shake about {length:.0f} px long"

@@ -1,0 +1,80 @@
+"""What is known about an image's damage: what the user said, and what was found."""
+
+from dataclasses import dataclass, field, replace
+from itertools import product
+from math import inf, prod
+
+import numpy as np
+from scipy.special import expit
+from torch import Tensor
+
+from unmar.damage import KINDS, Blur, Compression, Damage, Missing, Noise, Shrinking
+from unmar.tiling import Window
+
+_SUREST = {"blur": (-5, 3), "jpeg": (-4, 6), "lowres": (-4, 4), "missing": (-4.5, 4)}
+
+
+@dataclass(frozen=True)
+class KnownDamage:
+    """What the user knows. `kinds`, if given, rules out the kinds that no stage here implies."""
+
+    kinds: frozenset[str] | None = None
+    stages: Damage = field(default_factory=Damage)
+    noise: float | None = None
+    boundary: str = "unknown"
+
+    def log_odds(self, kind: str, evidence: float = 0) -> float:
+        """The log odds of a kind of damage: the evidence, unless the user has settled it."""
+        if kind in self.stages.kinds or kind in (self.kinds or ()):
+            return inf
+        return float(np.clip(evidence, *_SUREST[kind])) if self.kinds is None else -inf
+
+
+@dataclass(frozen=True)
+class Candidate:
+    damage: tuple[str, ...]
+    probability: float
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """The stages of an image's damage, its noise, and the log odds of each kind of damage.
+
+    `compression` is the image's JPEG compression, even if that is too light to be a stage.
+    """
+
+    stages: Damage
+    noise: Noise
+    log_odds: dict[str, float]
+    compression: Compression | None = None
+
+    @property
+    def scale(self) -> int:
+        """How many times larger than the image its restoration is."""
+        return int(shrinking.scale) if (shrinking := self.stages.find(Shrinking)) else 1
+
+    @property
+    def psf(self) -> np.ndarray | None:
+        return blur.psf if (blur := self.stages.find(Blur)) else None
+
+    @property
+    def probability(self) -> float:
+        """How likely it is that the kinds of the stages are exactly right."""
+        return sum(c.probability for c in self.candidates if list(c.damage) == self.stages.kinds)
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        """The combinations that are possible, likeliest first. Their probabilities sum to 1."""
+        found = []
+        for signs in product((-1, 1), repeat=len(KINDS)):
+            pairs = list(zip(KINDS, signs, strict=True))
+            chance = prod(float(expit(sign * self.log_odds[kind])) for kind, sign in pairs)
+            found.append(Candidate(tuple(kind for kind, sign in pairs if sign > 0), chance))
+        return sorted((c for c in found if c.probability), key=lambda c: -c.probability)
+
+    def known(self, like: Tensor) -> Tensor | None:
+        """True where pixels were recorded, on the device of `like`; None if all were."""
+        return missing.known(like) if (missing := self.stages.find(Missing)) else None
+
+    def cropped(self, window: Window) -> "Diagnosis":
+        return replace(self, stages=self.stages.cropped(window))
