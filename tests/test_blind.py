@@ -41,8 +41,8 @@ def test_noise_level_among_missing_pixels():
 @pytest.mark.parametrize("subsampling", ["4:2:0", "4:4:4"])
 def test_jpeg_quality_and_grid_after_a_crop(quality, std, subsampling):
     pixels = compressed(photo(), quality=quality, subsampling=subsampling)[11:, 5:]
-    found, log_odds = find_compression(tensor(recorded(pixels, std)))
-    assert log_odds > 0
+    found, _ = find_compression(tensor(recorded(pixels, std)))
+    assert unmar.identify(recorded(pixels, std)).damage == ["jpeg"]
     assert (found.quality, found.subsampling) == (quality, subsampling)
     assert found.offset == ((11, 5) if subsampling == "4:2:0" else (3, 5))
 
@@ -107,8 +107,8 @@ def test_scratches_that_run_through_highlights(name, exposure):
 def test_enlargement_and_the_samples_it_came_from(name, small):
     source = photo("coffee", small)
     image = tensor(resized(source, 240, Image.Resampling[name]))
-    found, log_odds = find_enlargement(image, 0.001, blocky=False)
-    assert log_odds > 0
+    found, _ = find_enlargement(image)
+    assert unmar.identify(image).damage == ["lowres"]
     assert found.factor == pytest.approx(240 / small, rel=0.005)
     assert psnr(found.source(image), tensor(source), peak=1) > 36
 

@@ -26,7 +26,10 @@ MARKUP = "<img src=x onerror=document.title=1> #$(x) 'q'"
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=shutil.which("chromium"))
+        program = shutil.which("chromium") or driver.chromium.executable_path
+        if not (Path(program).exists() or os.environ.get("UNMAR_NEEDS_BROWSER")):
+            pytest.skip("needs chromium on the path, or `playwright install chromium`")
+        yield driver.chromium.launch(executable_path=program)
 
 
 @pytest.fixture

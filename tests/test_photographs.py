@@ -83,14 +83,14 @@ def test_a_kernel_is_read_off_the_trail_of_a_lamp():
     assert not find_streaks(torch.zeros(1, 3, 64, 64), 61)
 
 
-@pytest.mark.parametrize(("seed", "least_gain"), [(2, 8), (4, -1)])
-def test_shaken_text_is_restored_or_left_about_as_it_was(seed, least_gain):
+@pytest.mark.parametrize("seed", [2, 3, 4, 5])
+def test_shaken_text_is_restored(seed):
     canvas, words = Image.new("L", (300, 256), 225), "Pack my box with five dozen jugs of ink"
     for row in range(8):
         ImageDraw.Draw(canvas).text((8, 4 + 31 * row), words[2 * row :], 30, font_size=24)
     page = np.asarray(canvas)
     y = recorded(blurred(page, psf.shake(21, 0.6, seed)), 0.005)
-    assert psnr(unmar.restore(y).image, page) > psnr(y, page) + least_gain
+    assert psnr(unmar.restore(y).image, page) > psnr(y, page) + 4
 
 
 def grain(shape):

@@ -70,14 +70,17 @@ def test_intervals_cover_in_the_units_of_the_data():
     assert result.noise == pytest.approx(40)
 
 
-@pytest.mark.parametrize("marks_missing", [True, False])
-def test_a_mask_of_either_polarity_changes_only_the_missing_pixels(marks_missing):
+def test_a_mask_changes_only_the_missing_pixels():
     clean, lost = photo(side=96), np.random.default_rng(0).random((96, 96)) < 0.3
-    result = unmar.restore(
-        clean * ~lost[..., None], mask=lost == marks_missing, damage="missing", noise=0
-    )
+    result = unmar.restore(clean * ~lost[..., None], mask=lost, damage="missing", noise=0)
     np.testing.assert_array_equal(result.image[~lost], clean[~lost])
     assert psnr(result.image, clean) > 26
+
+
+def test_white_in_a_mask_means_missing_even_on_a_plain_ground():
+    page, marked = np.full((96, 96, 3), 255, np.uint8), np.zeros((96, 96), bool)
+    page[30:60, 30:60], marked[30:60, 30:60] = photo(side=30), True
+    assert unmar.restore(page, mask=marked).image.min() > 245
 
 
 def test_the_seed_decides_the_result():
@@ -170,6 +173,8 @@ def test_cuda_agrees_with_the_cpu():
         (CLEAN, {"damage": "fog"}, "unknown damage"),
         (CLEAN, {"damage": "jpeg"}, "no JPEG block grid"),
         (CLEAN, {"noise": -1}, "noise"),
+        (CLEAN, {"noise": 1e300}, "far more than"),
+        (CLEAN, {"scale": np.nan}, "scale"),
         (CLEAN, {"scale": 0}, "scale"),
         (CLEAN, {"scale": 100}, "limit"),
         (CLEAN, {"prior": "absent.safetensors"}, "there is no prior"),

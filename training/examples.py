@@ -1,36 +1,49 @@
-"""Examples that are slow to make, so are made once and kept beside the output."""
+"""Examples that are slow to make, so are made once and kept in the output folder."""
 
-from argparse import Namespace
 from collections.abc import Callable, Sequence
-from functools import cache
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from training.photographs import Photographs, split
+from training.loop import Run
+from training.simulator import Mix, Scenes, Shots, shoot
 from unmar.atomic import replacing
 
 Example = TypeVar("Example")
 
 
-def seen_and_unseen(
-    options: Namespace,
-    counts: tuple[int, int],
-    load: Callable[[Sequence[Path]], Photographs],
-    make: Callable[[np.random.Generator, Photographs], Example],
-) -> list[list[Example]]:
-    """From the photographs to train on, and from those held out. A run that stops can resume."""
-    store, folders = options.output.with_suffix(".examples"), split(options.photographs)
-    load = cache(load)
+def kept(
+    run: Run,
+    name: str,
+    paths: Sequence[Path],
+    synthetic: float,
+    count: int,
+    make: Callable[[np.random.Generator, Scenes], Example],
+) -> list[Example]:
+    """`count` examples from those photographs. A run that stops goes on where it was."""
 
-    def kept(part: int, index: int) -> Example:
-        seed = 2 * options.seed + part
-        if not (path := store / f"{seed}-{index}.pt").exists():
-            example = make(np.random.default_rng([seed, index]), load(tuple(folders[part])))
+    def one(index: int) -> Example:
+        if not (path := run.folder / "examples" / f"{name}-{run.seed}-{index}.pt").exists():
+            rng = np.random.default_rng([run.seed, index, *name.encode()])
+            with torch.no_grad():
+                example = make(rng, run.scenes_of(paths, synthetic))
             with replacing(path) as file:
                 torch.save(example, file)
-        return torch.load(path, weights_only=True)
+        return torch.load(path, weights_only=True, map_location=run.device)
 
-    return [[kept(part, index) for index in range(count)] for part, count in enumerate(counts)]
+    return [one(index) for index in range(count)]
+
+
+def one_file(
+    rng: np.random.Generator, scenes: Scenes, side: int, mix: Mix
+) -> tuple[Shots, Tensor, Tensor]:
+    """One shot, and its file and truth with one channel if they are grey."""
+    if mix.scale > 1:
+        mix = replace(mix, enlarged=0)
+    shots = shoot(rng, scenes.batch(rng, 1, side // mix.scale * mix.scale), mix)
+    channels = 1 if shots.is_grey else 3
+    return shots, shots.image[:, :channels].contiguous(), shots.truth[:, :channels]

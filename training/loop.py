@@ -1,41 +1,83 @@
 """The resumable training loop that every recipe shares."""
 
-import argparse
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from training.muon import Muon
+from training.simulator import Scenes, split
+from unmar.atomic import replacing
 from unmar.networks import weights
 from unmar.networks.unet import UNet
 
 _WARM_UP_STEPS, _STEADY_SHARE, _CHECKPOINT_EVERY = 50, 0.2, 400
 _FINE_TUNING_RATE = 0.003
+# A GPU takes batches this many times larger.
+_GPU_BATCH = 16
+
+_scenes = cache(Scenes)
 
 
-def arguments(description: str | None, name: str, steps: int) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("photographs", type=Path, help="a folder of clean photographs")
-    parser.add_argument("--output", type=Path, default=Path(f"runs/{name}.safetensors"))
-    parser.add_argument("--steps", type=int, default=steps)
-    parser.add_argument("--start", type=Path, help="fine-tune these weights")
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--seed", type=int, default=0)
-    return parser
+@dataclass(frozen=True)
+class Run:
+    """The training of one network: where its data and files are, and what the user chose.
+
+    `start` is a file of weights to go on from. `steps`, `examples`, `batch` and `crop` replace
+    the recipe's own numbers, and `effort` multiplies its steps and examples.
+    """
+
+    name: str
+    photographs: Path
+    folder: Path
+    start: Path | None = None
+    device: str = "cpu"
+    seed: int = 0
+    effort: float = 1.0
+    steps: int | None = None
+    examples: int | None = None
+    batch: int | None = None
+    crop: int | None = None
+    widths: tuple[int, ...] | None = None
+    blocks: int | None = None
+
+    def file(self, suffix: str) -> Path:
+        return self.folder / f"{self.name}.{suffix}"
+
+    def scenes(self, synthetic: float, held_out: bool = False, pages: bool = False) -> Scenes:
+        return self.scenes_of(split(self.photographs)[held_out], synthetic, pages)
+
+    def scenes_of(self, paths: Sequence[Path], synthetic: float, pages: bool = False) -> Scenes:
+        return _scenes(tuple(paths), synthetic, self.device, pages)
+
+    def count(self, examples: int) -> int:
+        return self.examples or round(self.effort * examples)
+
+    def length(self, steps: int) -> int:
+        return round(self.effort * steps) if self.steps is None else self.steps
+
+    def batch_size(self, on_cpu: int) -> int:
+        return self.batch or on_cpu * (1 if self.device == "cpu" else _GPU_BATCH)
+
+    def save(self, network: nn.Module, **arguments: Any) -> None:
+        weights.save(network, self.file("safetensors"), **arguments)
 
 
 def fit(
     network: nn.Module,
     loss: Callable[[int, np.random.Generator], Tensor],
     score: Callable[[], str],
-    options: argparse.Namespace,
+    run: Run,
+    steps: int,
     rate: float = 0.01,
 ) -> None:
-    """Minimise loss(step, rng), continuing from the checkpoint beside the output if there is one.
+    """Minimise loss(step, rng), continuing from the run's checkpoint if there is one.
 
     Hidden convolutions use Muon and the rest Adam. The rates hold, then fall linearly to zero.
     """
@@ -44,27 +86,26 @@ def fit(
     for name, weight in network.named_parameters():
         is_hidden = weight.ndim == 4 and not {"head", "tail"} & set(name.split("."))
         (hidden if is_hidden else other).append(weight)
-    if options.start:
-        _inherit(network, weights.load(type(network), options.start))
+    if run.start:
+        _inherit(network, weights.load(type(network), run.start))
         rate = min(rate, _FINE_TUNING_RATE)
     rates = rate, rate / 5
     optimisers = [
         Muon(hidden, rates[0]),
         torch.optim.AdamW(other, rates[1], betas=(0.9, 0.99), weight_decay=0),
     ]
-    checkpoint, first = options.output.with_suffix(".checkpoint"), 0
-    checkpoint.parent.mkdir(parents=True, exist_ok=True)
+    checkpoint, first = run.file("checkpoint"), 0
     if checkpoint.exists():
-        state = torch.load(checkpoint, map_location=options.device, weights_only=True)
+        state = torch.load(checkpoint, map_location=run.device, weights_only=True)
         network.load_state_dict(state["network"])
         for optimiser, saved in zip(optimisers, state["optimisers"], strict=True):
             optimiser.load_state_dict(saved)
         first = state["step"]
 
     began, losses = time.perf_counter(), []
-    for step in range(first, options.steps):
-        pace = min((step + 1) / _WARM_UP_STEPS, 1, (1 - step / options.steps) / (1 - _STEADY_SHARE))
-        value = loss(step, np.random.default_rng([options.seed, step]))
+    for step in range(first, steps):
+        pace = min((step + 1) / _WARM_UP_STEPS, 1, (1 - step / steps) / (1 - _STEADY_SHARE))
+        value = loss(step, np.random.default_rng([run.seed, step]))
         value.backward()
         losses.append(value.item())
         finite = nn.utils.clip_grad_norm_(network.parameters(), 1.0).isfinite()
@@ -73,13 +114,13 @@ def fit(
             if finite:
                 optimiser.step()
             optimiser.zero_grad()
-        if (step + 1) % _CHECKPOINT_EVERY == 0 or step + 1 == options.steps:
+        if (step + 1) % _CHECKPOINT_EVERY == 0 or step + 1 == steps:
             state = {"step": step + 1, "network": network.state_dict()}
             state["optimisers"] = [optimiser.state_dict() for optimiser in optimisers]
-            torch.save(state, checkpoint.with_suffix(".partial"))
-            checkpoint.with_suffix(".partial").replace(checkpoint)
+            with replacing(checkpoint) as file:
+                torch.save(state, file)
             with torch.no_grad():
-                progress = f"step {step + 1}, {time.perf_counter() - began:.0f} s"
+                progress = f"{run.name}: step {step + 1}, {time.perf_counter() - began:.0f} s"
                 print(f"{progress}, loss {np.mean(losses):.4f}, {score()}", flush=True)
             losses.clear()
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
+from scipy import ndimage
 from torch import Tensor
 
 from unmar import files
@@ -19,6 +20,7 @@ from unmar.files.operator import load_operator
 from unmar.operators.psf import normalised
 
 Source = str | Path | np.ndarray | Image.Image | Tensor | files.Picture
+_MOST_NOISE, _LARGEST_SCALE = 10, 32
 
 
 def picture(source: Source) -> files.Picture:
@@ -60,28 +62,33 @@ def known_damage(
     marks: Source | None = None,
     operator: KnownDamage | str | Path | None = None,
     level: float | None = None,
-    scale: int = 1,
+    scale: float = 1,
     boundary: str = "unknown",
 ) -> KnownDamage:
     """Everything that is known about one image. Its NaN pixels count as marked missing."""
     if operator is None:
         known = KnownDamage(kinds(damage))
-    elif any(given is not None for given in (damage, kernel, marks)):
-        raise InputError("a saved operator holds the damage, kernel and mask; do not give them too")
+    elif damage is not None or kernel is not None:
+        raise InputError("a saved operator holds the damage and the kernel; do not give them too")
     else:
         known = operator if isinstance(operator, KnownDamage) else load_operator(Path(operator))
     saved, lost = known.stages.find(Blur), known.stages.find(Missing)
     taps = psf(saved.psf if saved else kernel, tuple(image.shape[-2:]))
-    missing = mask(lost.mask if lost else marks, image)
+    if lost and lost.estimated and known.kinds:
+        # One scan's scratches are not another's, so they are sought again unless they are here too.
+        known = replace(known, kinds=known.kinds - {"missing"}, open=frozenset({"missing"}))
+        lost = lost if _has_marks(image, lost.mask) else None
+    missing = mask(lost.mask if lost and marks is None else marks, image)
+    is_given = marks is not None or bool(lost and not lost.estimated)
     if encoding.invalid is not None:
         missing = encoding.invalid if missing is None else missing | encoding.invalid
     stages = in_order(
         *known.stages.only({"jpeg", "lowres"}),
         None if taps is None else replace(saved or Blur(taps), psf=taps, boundary=boundary),
-        None if missing is None else Missing(missing),
+        None if missing is None else Missing(missing, estimated=not is_given),
         Shrinking(scale) if scale > 1 else None,
     )
-    return KnownDamage(known.kinds, stages, noise(level, encoding.unit), boundary)
+    return replace(known, stages=stages, noise=noise(level, encoding.unit), boundary=boundary)
 
 
 def kinds(damage: str | Iterable[str] | None) -> frozenset[str] | None:
@@ -120,19 +127,25 @@ def mask(source: Source | None, image: Tensor | None = None) -> np.ndarray | Non
     missing = values > values.max() / 2
     if missing.all():
         raise InputError("the mask marks every pixel as missing")
-    if image is not None:
-        if missing.shape != image.shape[-2:]:
-            raise InputError(
-                f"the mask is {_size(missing.shape)} but the image is {_size(image.shape[-2:])}"
-            )
-        missing = ~missing if _marks_the_picture(missing, image) else missing
+    if image is not None and missing.shape != image.shape[-2:]:
+        raise InputError(
+            f"the mask is {_size(missing.shape)} but the image is {_size(image.shape[-2:])}"
+        )
     return missing if missing.any() else None
 
 
 def noise(level: float | None, unit: float = 1) -> float | None:
     if level is not None and not 0 <= level < inf:
         raise InputError(f"the noise level must be zero or more, not {level}")
+    if level is not None and level > _MOST_NOISE * unit:
+        raise InputError(f"the noise level {level:g} is far more than the image's range, {unit:g}")
     return None if level is None else float(level) / unit
+
+
+def scale(factor: float) -> float:
+    if not 1 <= factor <= _LARGEST_SCALE:
+        raise InputError(f"the scale must be from 1 to the limit of {_LARGEST_SCALE}, not {factor}")
+    return int(factor) if factor == int(factor) else float(factor)
 
 
 def whole_number(value: int, name: str, least: int) -> int:
@@ -176,13 +189,14 @@ def plane(source: Source, name: str) -> np.ndarray:
     return values.mean(2) if channels % 2 else values[..., :-1].mean(2) * values[..., -1]
 
 
-def _marks_the_picture(marked: np.ndarray, image: Tensor) -> bool:
-    """Whether the mask is white where pixels are known: read as told, it would leave a blank."""
-    pixels, chosen = image[0].cpu(), torch.from_numpy(marked)
-    if min(chosen.sum(), (~chosen).sum()) < 16:
+def _has_marks(image: Tensor, marked: np.ndarray) -> bool:
+    """Whether the marked pixels are of one colour, which their neighbours are not."""
+    if marked.shape != image.shape[-2:]:
         return False
-    inside, outside = (float(pixels[:, part].std(1).max()) for part in (chosen, ~chosen))
-    return outside < min(0.03, 0.25 * inside)
+    pixels, rim = image[0].cpu().numpy(), ndimage.binary_dilation(marked) & ~marked
+    fill = np.median(pixels[:, marked], 1, keepdims=True)
+    inside, around = (np.abs(pixels[:, part] - fill).mean() for part in (marked, rim))
+    return bool(inside < 0.25 * around)
 
 
 def _size(shape: tuple[int, ...]) -> str:

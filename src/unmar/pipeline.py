@@ -1,10 +1,11 @@
 """`identify` and `restore`: read, diagnose, solve, and return a result."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
-from math import prod
+from math import ceil, prod
 from pathlib import Path
 from typing import Any
 
@@ -34,18 +35,36 @@ METHODS = {
 MOST_DRAWS = 100
 
 
+@contextmanager
+def _own_torch_settings() -> Iterator[None]:
+    """No gradients and single precision, whatever the caller has set for work of their own."""
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with (
+            torch.no_grad(),
+            torch.autocast("cpu", enabled=False),
+            torch.autocast("cuda", enabled=False),
+        ):
+            yield
+    finally:
+        torch.set_default_dtype(default)
+
+
+@_own_torch_settings()
 def identify(image: Source, *, device: str = "auto") -> Identification:
     """Say what happened to an image: a path, NumPy array, Pillow image or tensor."""
     found = []
     for page in inputs.picture(image).pages:
-        tensor, encoding = encode(page.pixels)
-        with torch.no_grad():
-            known, tensor = inputs.known_damage(tensor, encoding), tensor.to(inputs.device(device))
-            diagnosis = diagnose(tensor, known, page.metadata.compression, encoding.hidden)
+        tensor, encoding = encode(page.pixels, page.metadata)
+        known = inputs.known_damage(tensor, encoding)
+        tensor = _visible(tensor.to(inputs.device(device)), encoding)
+        diagnosis = diagnose(tensor, known, page.metadata.compression, encoding.hidden)
         found.append(Identification(**_findings(diagnosis, encoding)))
     return replace(found[0], pages=tuple(found)) if len(found) > 1 else found[0]
 
 
+@_own_torch_settings()
 def restore(
     image: Source,
     *,
@@ -54,7 +73,7 @@ def restore(
     mask: Source | None = None,
     operator: Identification | KnownDamage | str | Path | None = None,
     noise: float | None = None,
-    scale: int = 1,
+    scale: float = 1,
     method: str = "fast",
     prior: Prior | str | Path = "builtin",
     boundary: str = "unknown",
@@ -72,9 +91,9 @@ def restore(
         damage: The kinds of damage, such as "blur+jpeg" or "none", in place of identifying them.
         psf: The blur kernel, in the input's pixels, with its centre at size // 2.
         mask: True or white where pixels are missing.
-        operator: An earlier result or a saved operator, in place of damage, psf and mask.
+        operator: An earlier result or a saved operator, in place of damage and psf.
         noise: The noise's standard deviation: on [0, 1] for integer images, else in their units.
-        scale: How many times larger the output is.
+        scale: How many times larger the output is. Its sides are rounded.
         method: "fast", "ufodm", "bayes" or "tikhonov".
         prior: A `Prior`, or a name or path that `unmar.priors.load_prior` takes.
         boundary: What the blur saw beyond the frame; see `unmar.operators.Convolution`.
@@ -90,8 +109,8 @@ def restore(
     began = time.perf_counter()
     check_choices(method, boundary, uncertainty=uncertainty, draws=draws, settings=settings)
     module, picture = import_module(f"unmar.methods.{method}"), inputs.picture(image)
-    scale, seed = inputs.whole_number(scale, "scale", 1), inputs.whole_number(seed, "seed", 0)
-    sizes = [scale**2 * prod(page.pixels.shape[:2]) for page in picture.pages]
+    scale, seed = inputs.scale(scale), inputs.whole_number(seed, "seed", 0)
+    sizes = [ceil(scale) ** 2 * prod(page.pixels.shape[:2]) for page in picture.pages]
     files.check_size(sum(sizes))
     if max(sizes) > (most := getattr(module, "MOST_PIXELS", files.MOST_PIXELS)):
         raise InputError(f"the {method} method takes {most / 1e6:g} megapixels at most; crop it")
@@ -103,19 +122,25 @@ def restore(
     prior, place = load_prior(prior), inputs.device(device)
 
     def restore_page(page: files.Picture) -> Result:
-        tensor, encoding = encode(page.pixels)
+        tensor, encoding = encode(page.pixels, page.metadata)
         known = inputs.known_damage(
             tensor, encoding, damage, psf, mask, saved, noise, scale, boundary
         )
-        tensor = tensor.to(place)
-        with torch.no_grad():
-            diagnosis = diagnose(tensor, known, page.metadata.compression, encoding.hidden)
-            job = Job(tensor, diagnosis, known, prior, uncertainty, seed, draws, settings or {})
-            restored = module.restore(job)
+        tensor = _visible(tensor.to(place), encoding)
+        diagnosis = diagnose(tensor, known, page.metadata.compression, encoding.hidden)
+        job = Job(tensor, diagnosis, known, prior, uncertainty, seed, draws, settings or {})
+        restored = module.restore(job)
         if restored.stages is not None:
             diagnosis = replace(diagnosis, stages=restored.stages)
+        if scale != ceil(scale):
+            restored = restored.resized([round(scale * n) for n in tensor.shape[-2:]])
         untouched = restored.image is tensor and page.pixels.dtype == encoding.dtype
         pixels = page.pixels.copy() if untouched else encoding.pixels(restored.image)
+        if encoding.hidden is not None and pixels.shape == page.pixels.shape:
+            kept = (
+                encoding.hidden if encoding.invalid is None else encoding.hidden & ~encoding.invalid
+            )
+            pixels[kept] = page.pixels[kept]
         return Result(
             **_findings(diagnosis, encoding),
             **_extras(restored, encoding, image),
@@ -148,6 +173,12 @@ def check_choices(method: str, boundary: str, **requests: Any) -> None:
             raise InputError(f"the {method} method has no {request}; use the {able} method")
     if requests["settings"]:
         import_module("unmar.methods.ufodm").Settings.of(requests["settings"])
+
+
+def _visible(image: torch.Tensor, encoding: Encoding) -> torch.Tensor:
+    """The colour under transparent pixels is arbitrary, so it is replaced from their neighbours."""
+    hidden = encoding.hidden
+    return Missing(hidden).filled(image) if hidden is not None and 0 < hidden.mean() < 1 else image
 
 
 def _findings(diagnosis: Diagnosis, encoding: Encoding) -> dict[str, Any]:

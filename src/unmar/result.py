@@ -1,6 +1,7 @@
 """What `identify` and `restore` return."""
 
 from dataclasses import asdict, dataclass, field
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,22 @@ from torch import Tensor
 
 from unmar import files
 from unmar.blind.regions import busiest
+from unmar.damage.noise import VISIBLE_NOISE
 from unmar.diagnosis import Candidate, Diagnosis
 from unmar.errors import InputError
 from unmar.files.encoding import encode
 from unmar.files.operator import reusable, save_operator
-from unmar.methods.base import VISIBLE_NOISE
 from unmar.methods.measurement import Measurement
+from unmar.operators import Resize
 from unmar.operators.gamma import from_light, to_light
 
 RECORD_FORMAT = 1
+_NAMES = {
+    "blur": "blur",
+    "jpeg": "JPEG blocks",
+    "lowres": "enlargement",
+    "missing": "missing pixels",
+}
 
 Pixels = np.ndarray | Tensor
 
@@ -51,6 +59,7 @@ class Identification:
         return {
             "format": RECORD_FORMAT,
             "damage": self.damage,
+            "stated": sorted(self.diagnosis.stated),
             "probability": self.probability,
             "noise": self.noise,
             "parameters": self.parameters,
@@ -61,18 +70,50 @@ class Identification:
     @property
     def verdict(self) -> str:
         """The damage in plain words, in the order in which it usually happens."""
-        nothing = "no damage but noise" if self.diagnosis.noise.std > VISIBLE_NOISE else "no damage"
-        return ", then ".join(map(str, self.diagnosis.stages)) or nothing
+        diagnosis = self.diagnosis
+        found = [
+            f"{stage} (as you stated)" if stage.kind in diagnosis.stated else str(stage)
+            for stage in diagnosis.stages
+        ]
+        if found or diagnosis.noise.std > VISIBLE_NOISE:
+            return ", then ".join(found) or "no damage but noise"
+        return "no damage found" if self._checked else "no damage (as you stated)"
 
     def __str__(self) -> str:
-        sure = min(self.probability, 0.99)
         pages = f"{len(self.pages)} pages; the first: " if self.pages else ""
-        doubts = "".join(
-            f" Or {'+'.join(other.damage) or 'no damage'} ({other.probability:.0%})."
+        chance = "over 99%" if self.probability > 0.99 else f"{self.probability:.0%}"
+        sentences = [
+            f"{pages}{self.verdict} ({chance} sure)."
+            if self._checked
+            else f"{pages}{self.verdict}."
+        ]
+        sentences += [
+            f"Or {'+'.join(other.damage) or 'no damage'} ({other.probability:.0%})."
             for other in self.candidates
             if other.probability >= 0.1 and list(other.damage) != self.damage
+        ]
+        return " ".join([*sentences, self.explanation])
+
+    @property
+    def explanation(self) -> str:
+        """What follows the verdict: the noise, and what to try if nothing was found."""
+        return f"Noise {self.noise:.2g}. {self._advice}".strip()
+
+    @property
+    def _checked(self) -> list[str]:
+        """The kinds that the user left open."""
+        odds = self.diagnosis.log_odds
+        return [kind for kind in odds if kind not in self.diagnosis.stated and odds[kind] > -inf]
+
+    @property
+    def _advice(self) -> str:
+        if self.damage or not self._checked or self.diagnosis.noise.std > VISIBLE_NOISE:
+            return ""
+        names = ", ".join(_NAMES[kind] for kind in self._checked)
+        return (
+            f"Checked for {names} and visible noise. "
+            "If it looks wrong to you, state the damage or the noise level, or mark the bad pixels."
         )
-        return f"{pages}{self.verdict} ({sure:.0%} sure).{doubts} Noise {self.noise:.2g}."
 
 
 @dataclass(frozen=True)
@@ -109,9 +150,9 @@ class Result(Identification):
     draws: list[Pixels] = field(default_factory=list, repr=False)
     history: list[Snapshot] = field(default_factory=list, repr=False)
 
-    def save(self, path: Path | str) -> None:
+    def save(self, path: Path | str, strip_metadata: bool = False) -> None:
         """Write the image, with the input's metadata, in the format that the suffix names."""
-        files.write(path, self.picture)
+        files.write(path, self.picture.stripped() if strip_metadata else self.picture)
 
     def record(self) -> dict[str, Any]:
         settings = {"method": self.method, "prior": self.prior, "seed": self.seed}
@@ -122,13 +163,17 @@ class Result(Identification):
             "seconds": round(self.seconds, 3),
         }
 
-    def __str__(self) -> str:
-        return f"{super().__str__()} {self.caution}".strip()
+    @property
+    def explanation(self) -> str:
+        removed = " was removed" if self.details.get("denoised") else ""
+        is_same = np.array_equal(self.picture.pixels, self.source.pixels)
+        parts = f"Noise {self.noise:.2g}{removed}.", is_same * "The picture is unchanged."
+        return " ".join(filter(None, (*parts, self.caution, self._advice)))
 
     @property
     def caution(self) -> str:
         """What a reader should know about how the method went, or nothing."""
-        if (strength := self.details.get("strength", 1)) < 0.97:
+        if (strength := self.details.get("strength", 1)) < 0.75:
             return f"The blur is uncertain, so only {strength:.0%} of it was undone."
         return "" if self.details.get("converged", True) else "The method had not converged."
 
@@ -137,14 +182,19 @@ class Result(Identification):
 
         With `longest`, it covers only the busiest window of that many pixels a side.
         """
-        y, encoding = encode(self.source.pixels)
+        y, encoding = encode(self.source.pixels, self.source.metadata)
         window, scale = busiest(y, longest or max(y.shape)), self.diagnosis.scale
         y, diagnosis = y[(..., *window)], self.diagnosis.cropped(window)
-        part = self.picture.pixels[tuple(slice(scale * w.start, scale * w.stop) for w in window)]
-        x = encoding.tensor(part)[:, : y.shape[1]]
-        if x.shape[-2:] != tuple(scale * n for n in y.shape[-2:]):
+        zoom = self.parameters.get("lowres", {}).get("scale", 1)
+        cut = (slice(round(zoom * w.start), round(zoom * w.stop)) for w in window)
+        x, shape = (
+            encoding.tensor(self.picture.pixels[tuple(cut)]),
+            [scale * n for n in y.shape[2:]],
+        )
+        x = (x if zoom == scale else Resize(x.shape[2:], shape, "lanczos")(x))[:, : y.shape[1]]
+        if [*x.shape[-2:]] != shape:
             raise InputError("there is no residual for an operator of your own that resizes")
-        seen = Measurement.of(diagnosis, y)
+        seen = Measurement.of(diagnosis, y, 0)
         gamma = seen.blur.gamma if seen.blur and self.method == "fast" else 1
         again = from_light(seen.damaged(to_light(x, gamma), y.shape[-2:]), gamma)
         again = diagnosis.stages.only({"jpeg"})(again)

@@ -42,7 +42,7 @@ def degrade_file(source: Path, target: str | None, recipe: Recipe, overwrite: bo
     outputs = Outputs([source], target, "degraded", overwrite, [recipe.psf, recipe.mask])
     path = outputs.image(source, picture)
     rng = np.random.default_rng(inputs.whole_number(recipe.seed, "seed", 0))
-    image, encoding = encode(picture.pixels)
+    image, encoding = encode(picture.pixels, picture.metadata)
     if picture.pixels.shape[2:] > (2,):
         image = image.expand(-1, 3, -1, -1)
     if recipe.blur and recipe.psf:
@@ -68,9 +68,7 @@ def degrade_file(source: Path, target: str | None, recipe: Recipe, overwrite: bo
     for name, values, drawn in ("psf", kernel, recipe.blur), ("mask", missing, recipe.drop):
         if drawn and values is not None:
             planned[name] = companion(path, name, values)
-            outputs.claim(planned[name][0], source)
-    for where, content in planned.values():
-        files.write(where, content)
+    outputs.write(dict(planned.values()), source)
     written = {name: str(where) for name, (where, _) in planned.items()}
     return Outcome({**written, "seed": recipe.seed}, f"wrote {path}")
 

@@ -10,9 +10,9 @@ from torch.nn import functional as F
 from unmar.blind.evidence import implausibility
 from unmar.blind.kernel_network import DeconvolutionState, KernelNetwork
 from unmar.blind.l0 import refine_with_l0_edges
-from unmar.blind.noise import deblurring_noise
+from unmar.blind.noise import LEAST_NOISE
 from unmar.blind.pyramid import Pyramid, centred, squared
-from unmar.blind.regions import REGION, busiest, may_be_print
+from unmar.blind.regions import REGION, busiest
 from unmar.networks import weights
 from unmar.operators import psf
 from unmar.progress import track
@@ -22,7 +22,8 @@ LARGEST_RADIUS = 50
 _STARTS = [(0.65, angle) for angle in (0, 45, 90, 135)] + [(0.4, angle) for angle in (22, 112)]
 _COARSE_ROUNDS = 5
 _DOT = np.ones((1, 1))
-_SURE_ENOUGH = 0.2
+# A disc that beats the network's kernel is about this good, whatever the network feared.
+_DISC_LOG_ERROR_RATIO = 0.1
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,8 @@ SEARCH = {
 class Estimate:
     """A kernel, and its gain over no blur in each term of the log evidence per pixel.
 
-    `log_error_ratio` is the network's forecast of how much worse than the true kernel it will restore.
-    `gamma` is 1 if the kernel acts on the stored values, and otherwise decodes them to light.
+    `log_error_ratio` is the network's forecast of how much worse than the true kernel it will
+    restore. `gamma` is 1 if the kernel acts on the stored values, and otherwise decodes them.
     """
 
     psf: np.ndarray
@@ -76,15 +77,15 @@ def estimate_kernel(image: Tensor, noise: float) -> Estimate:
     radius = largest_radius(region)
     pyramid = Pyramid(region, image.new_tensor(noise), radius)
     if image.numel() < 2 * region.numel() or radius < LARGEST_RADIUS:
-        return _concluded(_searched(pyramid), pyramid, may_be_print(region))
+        return _concluded(_searched(pyramid))
     # The coarse scales decide a long kernel's shape, and one region leaves them few edges.
     wide = F.avg_pool2d(image[(..., *busiest(image, 2 * REGION))], 2)
-    level = image.new_tensor(deblurring_noise(wide, noise / 2))
+    level = image.new_tensor(max(noise / 2, LEAST_NOISE))
     rough = _searched(Pyramid(wide, level, radius // 2)).kernel
     state = replace(pyramid.enter(0.5), kernel=rough)
     for scale in 0.5, *pyramid.scales[-2:]:
         state = _after(3, pyramid.enter(scale, state))
-    return _concluded(state, pyramid, may_be_print(region))
+    return _concluded(state)
 
 
 def likeliest(shapes: list[np.ndarray], region: Tensor, noise: float) -> Estimate:
@@ -94,7 +95,7 @@ def likeliest(shapes: list[np.ndarray], region: Tensor, noise: float) -> Estimat
     state = _with_kernels(pyramid.enter(1), [psf.normalised(shape) for shape in shapes])
     state = replace(state, kernel=centred(state.kernel, radius))
     state = state.select(implausibility(state)[0].argmin()[None])
-    return _concluded(_after(5, state), pyramid, is_print=False)
+    return _concluded(_after(5, state))
 
 
 def _searched(pyramid: Pyramid) -> DeconvolutionState:
@@ -118,39 +119,19 @@ def _after(rounds: int, state: DeconvolutionState) -> DeconvolutionState:
     return state
 
 
-def _concluded(state: DeconvolutionState, pyramid: Pyramid, is_print: bool) -> Estimate:
+def _concluded(state: DeconvolutionState) -> Estimate:
     """Refine the network's kernel with L0 edges, and let simpler ones compete with it."""
     assert state.log_errors is not None
     log_error_ratio, state = float(state.log_errors[0, 1]), refine_with_l0_edges(state)
-    if log_error_ratio > _SURE_ENOUGH and is_print:
-        rival = _from_edges_alone(pyramid)
-        if implausibility(rival).sum() < implausibility(state).sum() + 0.3 * (
-            log_error_ratio - 0.5
-        ):
-            state, log_error_ratio = rival, _SURE_ENOUGH
     rivals = _with_rivals(state)
     scores = implausibility(rivals)
     # A disc that is too wide can look sparse, but its spectrum then fits worse.
     totals = scores.sum(0).where(scores[0] <= scores[0, 1] + 0.02, torch.inf)
     best = int(totals[1:].argmin()) + 1
-    log_error_ratio = log_error_ratio if best == 1 else min(log_error_ratio, _SURE_ENOUGH / 2)
+    log_error_ratio = log_error_ratio if best == 1 else min(log_error_ratio, _DISC_LOG_ERROR_RATIO)
     kernel = centred(rivals.kernel[best, None], state.kernel.shape[-1] // 2)[0, 0].cpu().numpy()
     spectral, sparsity = (scores[:, 0] - scores[:, best]).tolist()
     return Estimate(psf.normalised(psf.trimmed(kernel)), spectral, sparsity, log_error_ratio)
-
-
-def _from_edges_alone(pyramid: Pyramid) -> DeconvolutionState:
-    """Print is flat between sharp edges, so L0 can succeed on it where the network is lost."""
-    state, cost = None, 0.02
-    for scale in pyramid.scales:
-        state = pyramid.enter(scale, state)
-        for _ in range(8):
-            state, cost = (
-                refine_with_l0_edges(state, cost, reach=3, faintest=0.05),
-                max(cost / 1.1, 0.002),
-            )
-    assert state is not None
-    return state
 
 
 def _with_rivals(state: DeconvolutionState) -> DeconvolutionState:

@@ -1,6 +1,5 @@
 """Choosing the part of a large image that says most about its damage."""
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -10,40 +9,6 @@ REGION = 512
 # In anything smaller, such as an icon, blur and enlargement cannot be told from design.
 SMALLEST_SIDE = 48
 _CELL = 16
-
-
-def flat_share(image: Tensor) -> float:
-    """The share of 4 x 4 blocks that are exactly one colour, as in drawings and screenshots."""
-    if min(image.shape[-2:]) < 4:
-        return 0.0
-    if (step := _stride(image)) > 1:
-        image = image.unfold(2, 4, 4 * step).unfold(3, 4, 4 * step).transpose(3, 4)
-        image = image.flatten(4).flatten(2, 3)
-    return float((F.max_pool2d(image, 4) == -F.max_pool2d(-image, 4)).all(1).float().mean())
-
-
-def is_drawn(image: Tensor) -> bool:
-    """Whether it has a small palette, or is nearly all ink and paper, however grainy they are."""
-    pixels = image[0].flatten(1).T
-    pixels = pixels[np.random.default_rng(0).integers(len(pixels), size=1000)].cpu()
-    alike = torch.cdist(pixels, pixels) < 0.05 * image.shape[1] ** 0.5
-    paper = alike[alike.sum(1).argmax()]
-    ink = alike[(alike & ~paper).sum(1).argmax()]
-    return bool((paper | ink).float().mean() > 0.8) or len(pixels.unique(dim=0)) <= 32
-
-
-def has_outlines(image: Tensor) -> bool:
-    """Whether, at an eighth of its size, the image has any more detail than a smooth glow."""
-    small = F.avg_pool2d(image.mean(1, keepdim=True), min(8, min(image.shape[-2:]) // 6))
-    detail = small[..., 1:-1, 1:-1] - F.avg_pool2d(small, 3, 1)
-    return bool(detail.abs().max() > 0.07 * small.std())
-
-
-def may_be_print(image: Tensor) -> bool:
-    """Mostly bright, and of one hue."""
-    sample = image[..., :: 2 * _stride(image), :: 2 * _stride(image)]
-    tint = sample - sample.mean(1, keepdim=True)
-    return bool(sample.quantile(0.3) > 0.4 and tint.std((2, 3), correction=0).max() < 0.03)
 
 
 def busiest(image: Tensor, size: int) -> tuple[slice, slice]:

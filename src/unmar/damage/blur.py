@@ -1,6 +1,7 @@
 """Blur that is the same over the whole image."""
 
 from dataclasses import dataclass, replace
+from math import isfinite
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from unmar.blind.kernel import refine_kernel
 from unmar.damage.stage import Stage
+from unmar.errors import InputError
 from unmar.operators import Convolution
 from unmar.operators.base import Shape
 from unmar.operators.gamma import from_light, to_light
@@ -23,7 +25,8 @@ class Blur(Stage):
 
     `psf` is in the pixels that were recorded: the input's, or the smaller image's that it was
     enlarged from. If it was `estimated`, `log_error_ratio` is the forecast of how much worse than
-    the true kernel it will restore. `operator` is the convolution alone.
+    the true kernel it will restore, and `log_odds` are those that there is any blur.
+    `operator` is the convolution alone.
     """
 
     psf: np.ndarray
@@ -31,7 +34,16 @@ class Blur(Stage):
     boundary: str = "unknown"
     estimated: bool = False
     log_error_ratio: float = 0.0
+    log_odds: float = 8.0
     kind = "blur"
+
+    def __post_init__(self) -> None:
+        if not (1 <= self.gamma <= 4 and isfinite(self.log_error_ratio + self.log_odds)):
+            raise InputError("a blur's gamma must be from 1 to 4, and its forecasts finite")
+
+    @classmethod
+    def none(cls) -> Self:
+        return cls(np.ones((1, 1)))
 
     def operator(self, shape: Shape) -> Convolution:
         seen = [n - lost for n, lost in zip(shape, self.margin, strict=True)]
@@ -53,6 +65,10 @@ class Blur(Stage):
     def margin(self) -> tuple[int, ...]:
         return tuple((n - 1) * (self.boundary == "unknown") for n in self.psf.shape)
 
+    @property
+    def is_effective(self) -> bool:
+        return self.psf.size > 1
+
     def reach(self, before: float) -> float:
         return before + max(self.psf.shape)
 
@@ -67,6 +83,8 @@ class Blur(Stage):
 
     def __str__(self) -> str:
         length, width, _ = self.record().values()
+        if not self.is_effective:
+            return "blur that is too slight to measure"
         if width > 0.8 * length:
             return f"blur about {length:.0f} px across"
         return f"camera shake about {length:.0f} px long"

@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from unmar.damage.stage import Stage
+from unmar.errors import InputError
 from unmar.operators import Chain, Mask, Operator, Resize
 from unmar.operators.base import Shape
 from unmar.solvers import least_squares
@@ -28,6 +29,10 @@ class Enlargement(Stage):
     grid: tuple[tuple[float, float], ...]
     filter: str
     kind = "lowres"
+
+    def __post_init__(self) -> None:
+        if not all(abs(start) <= step and step >= 1 for start, step in self.grid):
+            raise InputError("an enlargement's steps must be at least 1, and start in the frame")
 
     @property
     def factor(self) -> float:

@@ -1,24 +1,37 @@
-"""Noise."""
+"""Noise, which every image has, and so is not a stage."""
 
 from dataclasses import dataclass
 
-from torch import Tensor
+# Estimated noise below this is invisible, and is as likely to be film grain or fine texture.
+VISIBLE_NOISE = 0.008
+_FINEST_GRAIN = 0.35
 
 
 @dataclass(frozen=True)
 class Noise:
-    """Variance std^2 (1 + slope (2 x - 1)) at brightness x, smoothed over `grain` px."""
+    """`std` is that of all the noise. It is like white noise under a Gaussian of `grain` px.
+
+    `later` is the sd of the part that was added after a JPEG compression.
+    """
 
     std: float
-    slope: float = 0.0
     grain: float = 0.0
+    later: float = 0.0
 
-    def evened(self, y: Tensor) -> Tensor:
-        """The generalised Anscombe transform, after which the noise is `std` everywhere."""
-        if not self.slope:
-            return y
-        return 0.5 + ((1 + self.slope * (2 * y - 1)).clamp_min(0).sqrt() - 1) / self.slope
+    @property
+    def is_white(self) -> bool:
+        return self.grain < _FINEST_GRAIN
 
-    def unevened(self, x: Tensor) -> Tensor:
-        """The inverse of `evened`, for the mean of noisy values."""
-        return x + self.slope * ((x - 0.5) ** 2 + self.std**2) / 2 if self.slope else x
+    @property
+    def earlier(self) -> float:
+        return max(self.std**2 - self.later**2, 0) ** 0.5
+
+    @property
+    def as_white(self) -> float:
+        """The white noise that is as strong at the middle frequencies, which deblurring lifts."""
+        return self.std if self.is_white else self.std * min(1 + 2 * self.grain, 2.7)
+
+    @property
+    def remnant(self) -> float:
+        """What `as_white` becomes once the noise has been removed as well as it can be."""
+        return 0.5 * self.as_white

@@ -10,7 +10,10 @@ from unmar.operators.base import Shape
 
 @dataclass(frozen=True)
 class Shrinking(Stage):
+    """`aliased` is the log odds that pixels were picked out, with no filter before."""
+
     scale: float
+    aliased: float = -8.0
     kind = "lowres"
 
     def operator(self, shape: Shape) -> Downsample:

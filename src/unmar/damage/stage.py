@@ -46,6 +46,11 @@ class Stage(ABC):
         """How many more rows and columns its input has than its output."""
         return 0, 0
 
+    @property
+    def is_effective(self) -> bool:
+        """Whether it changes an image at all."""
+        return True
+
     def reach(self, before: float) -> float:
         """How many pixels one point is spread over, if it was spread over `before` already."""
         return before
@@ -61,6 +66,13 @@ class Damage(tuple[Stage, ...]):
         for stage in self:
             image = stage(image)
         return image
+
+    def operators(self, shape: Shape) -> list[Operator]:
+        """One for each stage, from a scene of that shape."""
+        parts: list[Operator] = []
+        for stage in self:
+            parts.append(stage.operator(parts[-1].output_shape if parts else shape))
+        return parts
 
     @property
     def kinds(self) -> list[str]:
@@ -79,6 +91,10 @@ class Damage(tuple[Stage, ...]):
         for stage in self:
             reach = stage.reach(reach)
         return reach
+
+    @property
+    def effective(self) -> "Damage":
+        return Damage(stage for stage in self if stage.is_effective)
 
     def find(self, stage_type: type[S]) -> S | None:
         return next((stage for stage in self if isinstance(stage, stage_type)), None)

@@ -6,7 +6,7 @@ lies much closer to that grid's subspace than to the one half a sample over.
 """
 
 from itertools import product
-from math import ceil, floor, log
+from math import asinh, ceil, floor, log
 
 import numpy as np
 from scipy import ndimage
@@ -18,13 +18,14 @@ from unmar.operators.resize import FILTERS, sampling_weights
 
 _SMALLEST, _LARGEST = 1.3, 10.0
 _REGION = 128
-_NOTHING = -10.0
+_CLEAR_CONTRAST = 1.4
 
 
-def find_enlargement(image: Tensor, noise: float, blocky: bool) -> tuple[Enlargement | None, float]:
-    """The likeliest enlargement and its log odds. JPEG imitates one, so `blocky` asks more."""
+def find_enlargement(image: Tensor) -> tuple[Enlargement | None, list[float]]:
+    """The likeliest enlargement, and three scores: how much better its grid fits than a shifted
+    one, how much of the image it leaves unexplained, and its factor."""
     if min(image.shape[-2:]) < SMALLEST_SIDE:
-        return None, _NOTHING
+        return None, [0, 0, 0]
     grey, window = image[0].mean(0).cpu().numpy(), busiest(image, _REGION)
     part = image[0][(..., *window)].cpu().numpy()
     clipped = ((part == 0) | (part == 1)).any(0)
@@ -39,17 +40,17 @@ def find_enlargement(image: Tensor, noise: float, blocky: bool) -> tuple[Enlarge
             axis.residual(start + step / 2, step, name)
             for axis, (start, step) in zip(axes, grid, strict=True)
         ]
-        contrast = min(shifted[0] / rows, shifted[1] / columns) / (3 if blocky else 1.4)
-        closeness = (2 * noise + 0.003) ** 2 / max(rows, columns)
-        odds = 15 * log(contrast) if closeness > 1 else _NOTHING
-        found.append((Enlargement(grid, name), odds, rows + columns))
+        contrast = min(shifted[0] / rows, shifted[1] / columns)
+        found.append((Enlargement(grid, name), contrast, rows + columns))
     # A finer grid that contains the true one fits too, so a coarser one is preferred. That holds
     # even if its phase is unclear, as it is after a filter with a sharp cut-off.
-    best, log_odds, left = min(
-        found, key=lambda fit: (-min(fit[1], 0), fit[2] / fit[0].factor ** 0.5)
+    best, contrast, left = min(
+        found, key=lambda fit: (-min(fit[1], _CLEAR_CONTRAST), fit[2] / fit[0].factor ** 0.5)
     )
     rivals = [fit[0] for fit in found if fit[2] < 2 * left and fit[0].factor > 1.5 * best.factor]
-    return max([best, *rivals], key=lambda fit: fit.factor), log_odds
+    best = max([best, *rivals], key=lambda fit: fit.factor)
+    scores = [asinh(2 * log(contrast)), log(left / 1e-4) / 3, log(best.factor)]
+    return (best if contrast > 1.05 else None), scores
 
 
 class _Axis:

@@ -1,144 +1,232 @@
-"""Weighing the evidence for each kind of damage, and estimating its parameters."""
+"""Estimators propose each kind of damage, the outermost first, and a trained judge decides."""
 
-from math import ceil, inf
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import asinh, ceil, inf, log
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from unmar.blind.kernel import Estimate, estimate_kernel
+from unmar.blind.kernel import estimate_kernel
 from unmar.blind.light import select_gamma
-from unmar.blind.noise import deblurring_noise, estimate_noise
-from unmar.blind.regions import REGION, SMALLEST_SIDE, busiest, flat_share, has_outlines, is_drawn
-from unmar.damage import KINDS, Blur, Compression, Enlargement, Missing, Noise, Shrinking, in_order
-from unmar.diagnosis.blur import blur_log_odds
-from unmar.diagnosis.camera_noise import camera_noise
+from unmar.blind.noise import estimate_noise
+from unmar.blind.regions import REGION, SMALLEST_SIDE, busiest
+from unmar.damage import (
+    KINDS,
+    Blur,
+    Compression,
+    Enlargement,
+    Missing,
+    Noise,
+    Shrinking,
+    Stage,
+    in_order,
+)
+from unmar.damage.noise import VISIBLE_NOISE
 from unmar.diagnosis.enlargement import find_enlargement
 from unmar.diagnosis.findings import Diagnosis, KnownDamage
-from unmar.diagnosis.jpeg import find_compression
-from unmar.diagnosis.mask import SUREST_SCRATCH, find_missing
+from unmar.diagnosis.inspector import Impression, from_level, inspect, to_level
+from unmar.diagnosis.jpeg import WORST_HARMLESS_QUALITY, find_compression
+from unmar.diagnosis.judge import judge
+from unmar.diagnosis.mask import find_missing, straightness
 from unmar.errors import InputError
-from unmar.operators import Mask
 from unmar.operators.psf import spread
+from unmar.priors import Hint, load_prior
 
-# The classifier was trained on even odds. Most photographs are sharp, and a false alarm does harm.
-_BLUR_PRIOR = -1.5
-# A soft sky looks blurred, and holds nothing to estimate a kernel from.
-_FEATURELESS = -20
-# How the kernel's gain in sparsity changes the classifier's log odds.
-_MOST_SUPPORT = 2.5
-_SUPPORT = [-0.3, -0.08, 0.05, 0.25], [-_MOST_SUPPORT, 0, 0, _MOST_SUPPORT]
-# Drawings have hard-edged patches of one colour by design.
-_DRAWING_DOUBT = 15
-_LEAST_SPREAD = 0.8
+# The answer to a question, given its features and the stage that an estimator proposed.
+Decide = Callable[[str, Sequence[float], Stage | None], float]
+
 # Softness that disappears when a photograph is shown this large is not damage.
 _VIEWING_SIDE = 2048
+# Below these log odds from the inspector, the kernel search would not be worth its time.
+_WORTH_A_SEARCH = -2.0
+# The log odds that a user's word adds, when asking whether a kernel is more than a dot.
+_USERS_WORD = 4.0
+# A kernel with a smaller standard deviation, in pixels, is a lens's ordinary softness.
+_LEAST_SPREAD = 0.8
+_LEAST_NOISE_FOR_KERNELS = 0.003
 
 
 def diagnose(
     image: Tensor,
-    told: KnownDamage,
+    known: KnownDamage,
     stored: Compression | None = None,
     hidden: np.ndarray | None = None,
+    decide: Decide = lambda question, features, proposal: judge(question, features),
 ) -> Diagnosis:
-    """Examine an image (1, channels, height, width), undoing the outermost damage first.
+    """Examine an image (1, channels, height, width).
 
     `stored` is the compression of the file that it came from, and `hidden` is true where that
     is transparent.
     """
-    odds = {kind: told.log_odds(kind) for kind in KINDS}
-    marks = told.stages.find(Missing)
-    missing = marks.mask if marks else None
-    if missing is None and odds["missing"] > -inf:
-        found, evidence = find_missing(image[0].cpu().numpy(), hidden)
-        if evidence > 0 and is_drawn(image):
-            evidence -= SUREST_SCRATCH + _DRAWING_DOUBT
-        elif flat_share(image) > 0.3:
-            evidence -= _DRAWING_DOUBT
-        odds["missing"] = told.log_odds("missing", evidence)
-        if odds["missing"] > 0 and not found.any():
-            raise InputError("found no missing pixels; mark them in a mask")
-        missing = found if odds["missing"] > 0 else None
-    known = None if missing is None else torch.from_numpy(~missing).to(image.device)
-    image = image if known is None else Mask(known).guess(image)
-    noise = estimate_noise(image, known) if told.noise is None else told.noise
+    examination = _Examination(image, known, decide)
+    missing = known.stages.find(Missing) or examination.missing(hidden)
+    if missing:
+        examination = replace(examination, image=missing.filled(image), lost=missing)
+    compression = known.stages.find(Compression) or examination.compression(stored)
+    enlargement = known.stages.find(Enlargement) or examination.enlargement(compression or stored)
+    noise = examination.noise(compression)
+    blur = known.stages.find(Blur) or examination.blur(noise, compression or stored, enlargement)
+    if shrinking := known.stages.find(Shrinking):
+        shrinking = replace(shrinking, aliased=examination.impression.aliased)
+    stages = in_order(shrinking, blur, enlargement, compression, missing)
+    odds = {kind: examination.odds.get(kind, known.log_odds(kind)) for kind in KINDS}
+    stated = frozenset(kind for kind in KINDS if known.log_odds(kind) == inf)
+    return Diagnosis(stages, noise, odds, stated, compression or stored)
 
-    compression = told.stages.find(Compression) or stored
-    if odds["jpeg"] > -inf and not told.stages.find(Compression):
-        compression, evidence = find_compression(image, stored)
-        odds["jpeg"] = told.log_odds("jpeg", evidence)
-        if odds["jpeg"] > 0 and compression is None:
+
+@dataclass
+class _Examination:
+    image: Tensor
+    known: KnownDamage
+    decide: Decide
+    lost: Missing | None = None
+    odds: dict[str, float] = field(default_factory=dict)
+
+    @cached_property
+    def impression(self) -> Impression:
+        return self._inspect(self.image)
+
+    def missing(self, hidden: np.ndarray | None) -> Missing | None:
+        if self.known.log_odds("missing") == -inf:
+            return None
+        mask, score = find_missing(self.image[0].cpu().numpy(), hidden)
+        found = Missing(mask, estimated=True) if mask.any() else None
+        if not found and self.known.log_odds("missing") == inf:
+            raise InputError("found no missing pixels; mark them in a mask")
+        if found:
+            window = busiest(torch.from_numpy(mask)[None, None].float(), REGION)
+            seen, mask = inspect(self.image[(..., *window)]).missing, mask[window]
+            shape = [1, log(mask.mean() + 1e-4) / 3, straightness(mask)]
+        else:
+            seen, shape = self.impression.missing, [0, 0, 0]
+        return (
+            found if self._holds("missing", [seen / 4, asinh(score) / 2, *shape], found) else None
+        )
+
+    def compression(self, stored: Compression | None) -> Compression | None:
+        """The heaviest compression. The file's own is certain, but may hide an earlier one."""
+        if self.known.log_odds("jpeg") == -inf:
+            return None
+        found, scores = find_compression(self.image, stored)
+        if self._holds("jpeg", [self.impression.jpeg / 4, *scores], found) and found:
+            return found
+        is_stated = self.known.log_odds("jpeg") == inf
+        if stored and (is_stated or stored.quality < WORST_HARMLESS_QUALITY):
+            self.odds["jpeg"] = inf
+            return stored
+        if is_stated:
             raise InputError(
                 "found no JPEG block grid; if it was resized since, give a noise level instead"
             )
+        return None
 
-    enlargement = told.stages.find(Enlargement)
-    if odds["lowres"] > -inf and enlargement is None:
-        enlargement, evidence = find_enlargement(image, noise, blocky=compression is not None)
-        enlargement = enlargement if evidence > 0 else None
-        if enlargement and enlargement.filter == "box" and is_drawn(image):
-            # Pixel art and bar codes are made of squares.
-            evidence = -_DRAWING_DOUBT
-        odds["lowres"] = told.log_odds("lowres", evidence)
-        enlargement = enlargement if odds["lowres"] > 0 else None
-        if odds["lowres"] > 0 and enlargement is None and not told.stages.find(Shrinking):
+    def enlargement(self, compression: Compression | None) -> Enlargement | None:
+        if self.known.log_odds("lowres") == -inf:
+            return None
+        found, scores = find_enlargement(self.image)
+        features = [self.impression.lowres / 4, *scores, to_level(self.impression.noise)]
+        features.append(30 * compression.typical_error if compression else 0)
+        is_scaled = self.known.stages.find(Shrinking) is not None
+        word = _USERS_WORD if self.known.log_odds("lowres") == inf and not is_scaled else 0
+        evidence = self._evidence("lowres", features, found)
+        self.odds["lowres"] = self.known.log_odds("lowres", evidence)
+        # A user may ask for pixel art to be smoothed, which the judge would never do.
+        if found and (evidence + word > 0 or (word and scores[0] > 1)):
+            return found
+        if word:
             raise InputError(
                 "found no sign of an earlier enlargement; give a scale, or treat it as blur"
             )
+        return None
 
-    stage = told.stages.find(Blur)
-    if stage is None and odds["blur"] > -inf:
-        recorded = image
+    def noise(self, compression: Compression | None) -> Noise:
+        if self.known.noise is not None:
+            return Noise(self.known.noise, later=self._later(compression, self.known.noise))
+        seen = self.impression
+        white = estimate_noise(self.image, self.lost.known(self.image) if self.lost else None)
+        levels = to_level(seen.noise), to_level(white)
+        features = [*levels, 3 * min(abs(levels[0] - levels[1]), 1), 2 * seen.grain, seen.jpeg / 4]
+        std = from_level(self.decide("noise", features, None))
+        noise = Noise(std, seen.grain)
+        return replace(noise, later=self._later(compression, std)) if noise.is_white else noise
+
+    def blur(
+        self, noise: Noise, compression: Compression | None, enlargement: Enlargement | None
+    ) -> Blur | None:
+        if (stated := self.known.log_odds("blur")) == -inf:
+            return None
+        image = self.image
         if enlargement:
             window = busiest(image, _VIEWING_SIDE)
-            part = enlargement.cropped(window)
-            recorded = part.source(image[(..., *window)], None if known is None else known[window])
-        share = 0.0 if missing is None else float(missing.mean())
-        is_alone = max(odds["lowres"], odds["missing"]) <= 0
-        odds["blur"], blur = _find_blur(recorded, told, noise, compression, share, is_alone)
-        if blur:
-            stage = Blur(blur.psf, blur.gamma, told.boundary, True, blur.log_error_ratio)
-    camera = Noise(noise)
-    if told.noise is None and all(odds[kind] <= 0 for kind in KINDS if kind != "jpeg"):
-        camera = camera_noise(image[(..., *busiest(image, 2 * REGION))], noise)
-    marks = marks or (None if missing is None else Missing(missing, estimated=True))
-    jpeg = compression if odds["jpeg"] > 0 else None
-    stages = in_order(told.stages.find(Shrinking), stage, enlargement, jpeg, marks)
-    return Diagnosis(stages, camera, odds, compression)
+            known = self.lost.known(image)[window] if self.lost else None
+            image = enlargement.cropped(window).source(image[(..., *window)], known)
+        if min(image.shape[-2:]) < SMALLEST_SIDE:
+            if stated == inf:
+                raise InputError(
+                    f"a blur kernel cannot be estimated under {SMALLEST_SIDE} px a side"
+                )
+            self.odds["blur"] = -inf
+            return None
+        seen = self._seen_blur(image, _VIEWING_SIDE if stated < inf else max(image.shape))
+        features = [seen / 4, to_level(noise.std) / 2]
+        if seen < _WORTH_A_SEARCH and stated < inf:
+            self._holds("blur", [*features, *[0] * 6], None)
+            return None
 
+        region, level = image[(..., *busiest(image, 2 * REGION))], noise.as_white
+        if not (noise.is_white or enlargement) and noise.std > VISIBLE_NOISE:
+            hint = Hint.of_camera(
+                region, noise.grain, compression.typical_error if compression else 0
+            )
+            region, level = load_prior().refine(region, noise.std, hint), noise.remnant
+        level = max(level, _LEAST_NOISE_FOR_KERNELS)
+        estimate = estimate_kernel(region, level)
+        if not (enlargement or self.known.stages.find(Shrinking)):
+            estimate = select_gamma(region, level, estimate)
+        longest, shortest = spread(estimate.psf)
+        features += [1, asinh(5 * estimate.spectral_gain), asinh(5 * estimate.sparsity_gain)]
+        features += [min(estimate.log_error_ratio, 1), log(longest + 0.3), log(shortest + 0.3)]
+        found = Blur(
+            estimate.psf, estimate.gamma, self.known.boundary, True, estimate.log_error_ratio
+        )
+        evidence = self._evidence("blur", features, found if longest >= _LEAST_SPREAD else None)
+        self.odds["blur"] = self.known.log_odds("blur", evidence)
+        if stated < inf:
+            return replace(found, log_odds=evidence) if evidence > 0 else None
+        if longest < _LEAST_SPREAD or (evidence < -_USERS_WORD and longest < 2):
+            return Blur.none()
+        return replace(found, log_odds=evidence + _USERS_WORD)
 
-def _find_blur(
-    image: Tensor,
-    told: KnownDamage,
-    noise: float,
-    compression: Compression | None,
-    missing_share: float,
-    is_alone: bool,
-) -> tuple[float, Estimate | None]:
-    if min(image.shape[-2:]) < SMALLEST_SIDE:
-        if told.log_odds("blur") == inf:
-            raise InputError(f"a blur kernel cannot be estimated under {SMALLEST_SIDE} px a side")
-        return told.log_odds("blur", -inf), None
-    reduction = min(
-        ceil(max(image.shape[-2:]) / _VIEWING_SIDE), ceil(min(image.shape[-2:]) / REGION)
-    )
-    view = F.avg_pool2d(image, reduction)
-    jpeg_error = compression.typical_error if compression and reduction == 1 else 0
-    evidence = blur_log_odds(
-        view[(..., *busiest(view, REGION))], noise / reduction, jpeg_error, missing_share
-    )
-    evidence += _BLUR_PRIOR if has_outlines(view) else _FEATURELESS
-    if told.log_odds("blur", evidence + _MOST_SUPPORT) <= 0:
-        return told.log_odds("blur", evidence), None
-    region = image[(..., *busiest(image, 2 * REGION))]
-    level = noise if told.noise is not None else deblurring_noise(region, noise)
-    found = estimate_kernel(region, level)
-    found = select_gamma(region, level, found) if is_alone else found
-    # A texture that runs one way has the spectrum of shake, so only sharper edges count in favour.
-    evidence += float(np.interp(found.sparsity_gain, *_SUPPORT))
-    if spread(found.psf)[0] < _LEAST_SPREAD or found.advantage < -0.02:
-        # The classifier saw softness, but no kernel explains it.
-        evidence = min(evidence, -1.0)
-    log_odds = told.log_odds("blur", evidence)
-    return log_odds, found if log_odds > 0 else None
+    def _seen_blur(self, image: Tensor, viewing_side: int) -> float:
+        """Short blur shows at the viewing size, and very long blur only in a smaller view."""
+        shorter, longer = sorted(image.shape[-2:])
+        near = min(ceil(longer / viewing_side), ceil(shorter / REGION))
+        views = {near, max(near, round(shorter / REGION))}
+        if views == {1} and image is self.image:
+            return self.impression.blur
+        return max(self._inspect(F.avg_pool2d(image, reduction)).blur for reduction in views)
+
+    def _later(self, compression: Compression | None, std: float) -> float:
+        """Compressing again in the same way takes off the noise that came afterwards."""
+        if not compression or not std:
+            return 0.0
+        window = busiest(self.image, REGION)
+        earlier = self._inspect(compression.cropped(window)(self.image[(..., *window)])).noise
+        return max(std**2 - earlier**2, 0) ** 0.5
+
+    def _inspect(self, image: Tensor) -> Impression:
+        filled = float(self.lost.mask.mean()) if self.lost else 0
+        return inspect(image[(..., *busiest(image, REGION))], filled)
+
+    def _evidence(self, kind: str, features: Sequence[float], proposal: Stage | None) -> float:
+        """Damage that no estimator could measure cannot be named, so stays below even odds."""
+        evidence = self.decide(kind, features, proposal)
+        return evidence if proposal else min(evidence, -0.05)
+
+    def _holds(self, kind: str, features: Sequence[float], proposal: Stage | None) -> bool:
+        self.odds[kind] = self.known.log_odds(kind, self._evidence(kind, features, proposal))
+        return self.odds[kind] > 0

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from itertools import product
-from math import inf, prod
+from math import ceil, inf, prod
 
 import numpy as np
 from scipy.special import expit
@@ -11,23 +11,23 @@ from torch import Tensor
 from unmar.damage import KINDS, Blur, Compression, Damage, Missing, Noise, Shrinking
 from unmar.tiling import Window
 
-_SUREST = {"blur": (-5, 3), "jpeg": (-4, 6), "lowres": (-4, 4), "missing": (-4.5, 4)}
-
 
 @dataclass(frozen=True)
 class KnownDamage:
-    """What the user knows. `kinds`, if given, rules out the kinds that no stage here implies."""
+    """What the user knows. `kinds`, if given, rules out the kinds that no stage here implies
+    and that are not left `open`."""
 
     kinds: frozenset[str] | None = None
     stages: Damage = field(default_factory=Damage)
     noise: float | None = None
     boundary: str = "unknown"
+    open: frozenset[str] = frozenset()
 
     def log_odds(self, kind: str, evidence: float = 0) -> float:
         """The log odds of a kind of damage: the evidence, unless the user has settled it."""
         if kind in self.stages.kinds or kind in (self.kinds or ()):
             return inf
-        return float(np.clip(evidence, *_SUREST[kind])) if self.kinds is None else -inf
+        return evidence if self.kinds is None or kind in self.open else -inf
 
 
 @dataclass(frozen=True)
@@ -40,18 +40,20 @@ class Candidate:
 class Diagnosis:
     """The stages of an image's damage, its noise, and the log odds of each kind of damage.
 
-    `compression` is the image's JPEG compression, even if that is too light to be a stage.
+    The `stated` kinds are the user's word, not findings. `compression` is the image's JPEG
+    compression, even if that is too light to be a stage.
     """
 
     stages: Damage
     noise: Noise
     log_odds: dict[str, float]
+    stated: frozenset[str] = frozenset()
     compression: Compression | None = None
 
     @property
     def scale(self) -> int:
-        """How many times larger than the image its restoration is."""
-        return int(shrinking.scale) if (shrinking := self.stages.find(Shrinking)) else 1
+        """How many times larger than the image its restoration is, before any last shrinking."""
+        return ceil(shrinking.scale) if (shrinking := self.stages.find(Shrinking)) else 1
 
     @property
     def psf(self) -> np.ndarray | None:

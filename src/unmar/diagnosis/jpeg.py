@@ -6,6 +6,7 @@ evidence is the log likelihood ratio of that against coefficients spread evenly 
 
 from functools import cache
 from itertools import product
+from math import log
 
 import numpy as np
 import torch
@@ -29,28 +30,21 @@ _MOST_REPEATS = 16
 
 def find_compression(
     image: Tensor, stored: Compression | None = None
-) -> tuple[Compression | None, float]:
-    """The heaviest compression that the image shows, and the log odds that it counts as damage.
+) -> tuple[Compression | None, list[float]]:
+    """The heaviest compression that the pixels show, if heavier than `stored`, and five scores.
 
-    `stored` is the file's own compression, which is certain but may hide an earlier, heavier one.
+    They say whether one was found, how strong its lattice is, how much less rounding to it changes
+    than on another grid, how near to it the coefficients lie, and how coarse it is.
     """
-    region = image[(..., *busiest(image, _REGION))].cpu()
-    ceiling = (
-        WORST_HARMLESS_QUALITY
-        if stored is None
-        else min(stored.quality - 8, WORST_HARMLESS_QUALITY)
-    )
-    log_odds = -_SEARCH_COST
+    region, ceiling = image[(..., *busiest(image, _REGION))].cpu(), WORST_HARMLESS_QUALITY
+    ceiling = min(stored.quality - 8, ceiling) if stored else ceiling
     if min(region.shape[-2:]) >= 16 and ceiling > 1:
         offset, log_odds = _find_grid(region, ceiling)
-        if log_odds > 0:
-            found = _find_tables(region, offset)
-            if found.quality < ceiling and _fits_its_grid(region, found):
-                return found, log_odds
-            log_odds = -_SEARCH_COST
-    if stored is not None and stored.quality < WORST_HARMLESS_QUALITY:
-        return stored, np.inf
-    return stored, log_odds
+        if log_odds > 0 and (found := _find_tables(region, offset)).quality < ceiling:
+            on, off = _rounding_errors(region, found)
+            scores = log(1 + log_odds) / 3, log(on / off), log(on) / 3, 30 * found.typical_error
+            return found, [1, *scores]
+    return None, [0] * 5
 
 
 def _find_grid(region: Tensor, ceiling: int) -> tuple[tuple[int, int], float]:
@@ -107,17 +101,14 @@ def _find_tables(region: Tensor, offset: tuple[int, int]) -> Compression:
     return Compression(tables.reshape(2, 8, 8).numpy(), *layout)
 
 
-def _fits_its_grid(region: Tensor, found: Compression) -> bool:
-    """Whether rounding to the steps changes clearly less than it does on another grid.
-
-    A pattern can match a few frequencies by chance, and rounding the others would erase it.
-    """
+def _rounding_errors(region: Tensor, found: Compression) -> list[float]:
+    """The mean square of what rounding to the steps changes, on this grid and on another."""
     steps, changes = torch.tensor(found.tables[0]).flatten()[1:], []
     for shift in 0, 3:
         top, left = ((shift - n) % 8 for n in found.offset)
         sizes = _blocks(255 * luma(region)[0, 0, top:, left:])[:, 1:]
-        changes.append((sizes - steps * (sizes / steps).round()).square().mean())
-    return bool(changes[0] < 0.63 * changes[1])
+        changes.append(float((sizes - steps * (sizes / steps).round()).square().mean()) + 0.05)
+    return changes
 
 
 def _corrected(steps: Tensor, evidence: Tensor) -> Tensor:

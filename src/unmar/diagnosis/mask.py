@@ -16,12 +16,12 @@ _TOLERANCES = (0.001, 0.01, 0.02, 0.035, 0.05, 0.08, 0.12)
 _FAR = 0.2
 _STEPS = (0, 1), (1, 0), (1, 1), (0, 2), (2, 0), (3, 2)
 _WIDEST_SCRATCH, _SHORTEST_SCRATCH = 13, 36
-_NOTHING, SUREST_SCRATCH = -10.0, 25.0
+_NOTHING, _SUREST_SCRATCH = -10.0, 25.0
 _TILING, _WINDOWS_EXAMINED = Tiling(800, 96), 3
 
 
 def find_missing(image: np.ndarray, hidden: np.ndarray | None = None) -> tuple[np.ndarray, float]:
-    """For (channels, height, width): where pixels are missing, and the log odds that any are.
+    """For (channels, height, width): where pixels are missing, and a score for whether any are.
 
     The fill colours of a large image are sought in a few windows, and only then everywhere.
     """
@@ -30,12 +30,12 @@ def find_missing(image: np.ndarray, hidden: np.ndarray | None = None) -> tuple[n
         return missing, _NOTHING
     windows = _TILING.windows(missing.shape)
     parts = {index: image[(..., *windows[index])] for index in _suspicious(image, windows)}
-    found, log_odds, fill, index = max(
+    found, score, fill, index = max(
         ((*_strongest(part, _part(hidden, windows[i])), i) for i, part in parts.items()),
         key=lambda result: result[1],
     )
-    if log_odds <= 0:
-        return missing, log_odds
+    if score <= 0:
+        return missing, score
     # Among black dropouts, highlights look like white ones. So look again only once those are gone.
     _, odds, second = _strongest(_mended(parts[index], found), _part(hidden, windows[index]))
     for window in windows:
@@ -44,7 +44,14 @@ def find_missing(image: np.ndarray, hidden: np.ndarray | None = None) -> tuple[n
         if odds > 0:
             marked = marked | _filled_with(second, _mended(part, marked), unseen)[0]
         missing[window] |= marked
-    return missing, log_odds
+    return missing, score
+
+
+def straightness(mask: np.ndarray) -> float:
+    """The share of the outline that runs along rows or columns, as that of bars and frames does."""
+    edges = np.diff(mask, axis=0), np.diff(mask, axis=1).T
+    runs = sum(int((edge[:, 4:] & edge[:, 2:-2] & edge[:, :-4]).sum()) for edge in edges)
+    return runs / max(sum(int(edge.sum()) for edge in edges), 1)
 
 
 def _suspicious(image: np.ndarray, windows: list[Window]) -> list[int]:
@@ -89,9 +96,9 @@ def _filled_with(
     found = _dropped(distance, tolerance, len(image)) if valley < 0.25 else None
     if found is None and valley <= 3:
         found = _scratched(distance, tolerance)
-        apart, log_odds = _apart_from_highlights(distance)
-        if log_odds > 0 and (found[1] <= 0 or apart.sum() > 1.2 * found[0].sum()):
-            found = apart, log_odds
+        apart, score = _apart_from_highlights(distance)
+        if score > 0 and (found[1] <= 0 or apart.sum() > 1.2 * found[0].sum()):
+            found = apart, score
         # A ground fills most of the frame or, unlike black and white, lies mostly unmarked.
         marked, filled = found[0].mean(), (distance <= tolerance).mean()
         if marked > 0.6 or (0 < fill.mean() < 1 and marked < 0.4 * filled):
@@ -174,9 +181,9 @@ def _apart_from_highlights(distance: np.ndarray) -> tuple[np.ndarray, float]:
     if exact.sum() < 10 * _SHORTEST_SCRATCH:
         return exact, _NOTHING
     glow = ndimage.uniform_filter(1.0 * (~exact & (distance < _FAR / 2)), 7)
-    found, log_odds = _scratched(distance, _TOLERANCES[0], glow < 0.08)
+    found, score = _scratched(distance, _TOLERANCES[0], glow < 0.08)
     # What is left of any picture is its hardest edges, so it counts for less.
-    return found, log_odds - 10
+    return found, score - 10
 
 
 def _scratched(
@@ -212,4 +219,4 @@ def _scratched(
     reach = [max(side.stop - side.start for side in box) for box in boxes]
     evidence[1 : thin_count + 1] *= np.greater_equal(reach, _SHORTEST_SCRATCH)
     # Once one patch is surely damage, short pieces of the same colour are too.
-    return abrupt[labels], float(np.clip((evidence.max() - 32) / 3, _NOTHING, SUREST_SCRATCH))
+    return abrupt[labels], float(np.clip((evidence.max() - 32) / 3, _NOTHING, _SUREST_SCRATCH))

@@ -3,6 +3,7 @@
 import json
 import zlib
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 from zipfile import BadZipFile
 
@@ -43,7 +44,9 @@ def load_operator(path: Path) -> KnownDamage:
         if about["version"] <= FORMAT_VERSION:
             stages = _from_version_1(about, arrays) if about["version"] == 1 else about["stages"]
             kinds = frozenset(KINDS[KINDS.index(kind)] for kind in about["damage"])
-            return KnownDamage(kinds, in_order(*(_stage(*item, arrays) for item in stages.items())))
+            return KnownDamage(
+                kinds, in_order(*(_stage(name, stages[name], arrays) for name in stages))
+            )
     except FileNotFoundError:
         raise InputError(f"the operator {path}: no such file") from None
     except (
@@ -54,8 +57,9 @@ def load_operator(path: Path) -> KnownDamage:
         AttributeError,
         EOFError,
         ArithmeticError,
-        NotImplementedError,
+        RuntimeError,
         BadZipFile,
+        TokenError,
         zlib.error,
     ):
         raise InputError(f"{path} is not an operator that unmar saved, or is damaged") from None
@@ -65,7 +69,7 @@ def load_operator(path: Path) -> KnownDamage:
 def _stage(name: str, fields: dict[str, Any], arrays: dict[str, np.ndarray]) -> Stage:
     values = {key: arrays[key] if x is None else _tuples(x) for key, x in fields.items()}
     stage = {each.__name__: each for each in STAGES}[name](**values)
-    # Parameters that make no operator, or no record, are refused here and not in mid-run.
+    # Parameters that make no sense are refused here, and not in the middle of a run.
     json.dumps(stage.record(), allow_nan=False)
     stage.operator(tuple(n + 64 for n in stage.margin))
     return stage

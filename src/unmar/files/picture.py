@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from unmar.atomic import Access
-from unmar.blind.jpeg import Compression
+from unmar.damage import Compression
 from unmar.errors import InputError
 from unmar.files import exif, xmp
 from unmar.files.directories import Tag

@@ -9,7 +9,7 @@ import imagecodecs
 import numpy as np
 from PIL import Image, ImageCms, JpegImagePlugin, UnidentifiedImageError
 
-from unmar.blind.jpeg import Compression
+from unmar.damage import Compression
 from unmar.files import colour, exif, jpeg, png
 from unmar.files.picture import (
     Metadata,

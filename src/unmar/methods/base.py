@@ -1,19 +1,18 @@
 """What every method is given, and what it returns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from unmar.damage import Damage
+from unmar.damage import Damage, Enlargement
+from unmar.damage.noise import VISIBLE_NOISE
 from unmar.diagnosis import Diagnosis, KnownDamage
+from unmar.operators import Resize
 from unmar.priors import Prior
 from unmar.tiling import Window
-
-# Estimated noise below this is invisible, and is as likely to be grain or fine texture.
-VISIBLE_NOISE = 0.008
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,14 @@ class Job:
 
     @property
     def is_clean(self) -> bool:
-        return not self.diagnosis.stages and not self.is_noisy(self.diagnosis.noise.std)
+        return not self.diagnosis.stages.effective and not self.is_noisy(self.diagnosis.noise.std)
+
+    @property
+    def is_enlarged(self) -> bool:
+        return self.diagnosis.stages.find(Enlargement) is not None
+
+    def with_stages(self, stages: Damage) -> "Job":
+        return replace(self, diagnosis=replace(self.diagnosis, stages=stages))
 
     def cropped(self, window: Window) -> "Job":
         """The same job for a part of the image, beyond which the scene goes on."""
@@ -67,3 +73,14 @@ class Restored:
     details: dict[str, Any] = field(default_factory=dict)
     draws: list[Tensor] = field(default_factory=list)
     history: list[Snapshot] = field(default_factory=list)
+
+    def resized(self, shape: Sequence[int]) -> "Restored":
+        """A scale that is not whole is reached by shrinking the result of the next one above."""
+        sharp, smooth = (Resize(self.image.shape[-2:], shape, f) for f in ("lanczos", "bilinear"))
+        image, draws = sharp(self.image), list(map(sharp, self.draws))
+        # A filter without negative weights keeps the bounds on their sides of the image.
+        maps = {
+            name: smooth(x) if name == "std" else image + smooth(x - self.image)
+            for name, x in self.uncertainty.items()
+        }
+        return replace(self, image=image, uncertainty=maps, draws=draws)

@@ -4,7 +4,7 @@ import warnings
 
 from unmar.bayes import LMRF, ConvergenceWarning, Gamma, GaussianNoise, Problem
 from unmar.methods.base import Job, Restored
-from unmar.methods.measurement import measure_plainly
+from unmar.methods.measurement import measure
 
 MOST_PIXELS = 2_000_000
 _DRAWS, _WARMUP = 400, 100
@@ -13,7 +13,7 @@ _DRAWS, _WARMUP = 400, 100
 def restore(job: Job) -> Restored:
     if job.is_clean and not job.uncertainty:
         return Restored(job.image)
-    measurement = measure_plainly(job)
+    measurement = measure(job)
     prior = LMRF(Gamma(1, 1e-4), job.differences_boundary)
     problem = Problem(
         measurement.operator, measurement.y, prior, GaussianNoise(measurement.noise**-2)

@@ -7,7 +7,7 @@ from math import ceil
 
 from torch import Tensor
 
-from unmar.blind.noise import LEAST_NOISE, deblurring_noise, estimate_noise
+from unmar.blind.noise import LEAST_NOISE
 from unmar.blind.regions import busiest
 from unmar.damage import Blur, Compression, Damage, Enlargement, Missing
 from unmar.diagnosis import Diagnosis
@@ -33,9 +33,9 @@ class Measurement:
     enlargement: Enlargement | None
 
     @classmethod
-    def of(cls, diagnosis: Diagnosis, y: Tensor) -> "Measurement":
+    def of(cls, diagnosis: Diagnosis, y: Tensor, noise: float) -> "Measurement":
         """An enlarged image is replaced by the samples that it was made from."""
-        scale, stages = diagnosis.scale, diagnosis.stages.only({"blur", "missing"})
+        scale, stages = diagnosis.scale, diagnosis.stages.effective.only({"blur", "missing"})
         y = missing.filled(y) if (missing := stages.find(Missing)) else y
         shape = tuple(scale * n for n in y.shape[-2:])
         grid: tuple[tuple[float, float], ...] = ((0.0, 1.0),) * 2
@@ -43,19 +43,18 @@ class Measurement:
             y, grid = enlargement.source(y, diagnosis.known(y)), enlargement.grid
             stages = stages.only({"blur"})
         grid = tuple((scale * start, scale * step) for start, step in grid)
-        return cls(y, diagnosis.noise.std, shape, grid, stages, enlargement)
+        return cls(y, max(noise, LEAST_NOISE), shape, grid, stages, enlargement)
 
     @cached_property
     def operator(self) -> Operator:
         seen, parts = tuple(self.y.shape[-2:]), list[Operator]()
         shape = tuple(n + lost for n, lost in zip(seen, self._lost, strict=True))
-        if self.shape != seen:
+        if self.is_resized:
             canvas = [n + 2 * margin for n, margin in zip(self.shape, self._margins, strict=True)]
             sides = zip(self.grid, self._margins, self._lost, strict=True)
             grid = [(at + margin - lost // 2 * step, step) for (at, step), margin, lost in sides]
             parts.append(Resize(canvas, shape, grid=grid))
-        for stage in self.stages:
-            parts.append(stage.operator(parts[-1].output_shape if parts else shape))
+        parts += self.stages.operators(shape)
         return Chain(*parts) if len(parts) > 1 else parts[0] if parts else Identity(seen)
 
     @cached_property
@@ -66,6 +65,10 @@ class Measurement:
     @property
     def blur(self) -> Blur | None:
         return self.stages.find(Blur)
+
+    @property
+    def is_resized(self) -> bool:
+        return self.shape != tuple(self.y.shape[-2:])
 
     def refitted(self, data: Tensor, x: Tensor) -> "Measurement":
         """With each stage's parameters estimated again from the canvas x."""
@@ -106,19 +109,10 @@ class Measurement:
         return [ceil(n // 2 * step) for n, (_, step) in zip(self._lost, self.grid, strict=True)]
 
 
-def measure(job: Job, y: Tensor, noise: float, jpeg_error: float) -> Measurement:
-    """The job's damage other than JPEG, for data y with white noise and some error left by JPEG."""
-    seen = Measurement.of(job.diagnosis, y)
-    if job.known.noise is None and seen.enlargement:
-        # Noise that was enlarged with the image is white again.
-        noise = max(noise, estimate_noise(seen.y))
-    if job.known.noise is None and seen.blur:
-        # Broad blur leaves no detail to pass for noise, and a camera's is alike in the channels.
-        noise = deblurring_noise(seen.y, noise, seen.blur.is_broad or seen.blur.gamma != 1)
-    return replace(seen, noise=max(noise, jpeg_error, LEAST_NOISE))
-
-
-def measure_plainly(job: Job) -> Measurement:
-    """For methods that have no model of JPEG, and count its error as noise."""
-    jpeg = job.diagnosis.stages.find(Compression) if job.known.noise is None else None
-    return measure(job, job.image, job.diagnosis.noise.std, jpeg.typical_error if jpeg else 0)
+def measure(job: Job) -> Measurement:
+    """For methods that model only white noise, and count grain and JPEG's error as more of it."""
+    diagnosis = job.diagnosis
+    noise = diagnosis.noise.std if diagnosis.psf is None else diagnosis.noise.as_white
+    if job.known.noise is None and (jpeg := diagnosis.stages.find(Compression)):
+        noise = max(noise, jpeg.typical_error)
+    return Measurement.of(diagnosis, job.image, noise)

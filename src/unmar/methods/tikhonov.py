@@ -5,7 +5,7 @@ import torch
 from unmar import solvers
 from unmar.methods import tiles
 from unmar.methods.base import Job, Restored
-from unmar.methods.measurement import Measurement, measure_plainly
+from unmar.methods.measurement import Measurement, measure
 from unmar.operators import Differences
 
 _SAMPLE_SIDE = 128
@@ -18,14 +18,14 @@ def restore(job: Job) -> Restored:
     # GCV assumes white noise, and would keep a JPEG's artefacts as detail.
     rule = "gcv" if job.known.noise is None and job.diagnosis.compression is None else "discrepancy"
     pilot = tiles.pilot(job)
-    whole = measure_plainly(pilot)
+    whole = measure(pilot)
     sample = whole.sample(_SAMPLE_SIDE)
     boundary = pilot.differences_boundary if sample is whole else "reflexive"
     alpha = _solve(sample, rule, boundary).alpha
     details = {"alpha": alpha, "rule": rule, "converged": True}
 
     def solve(part: Job) -> Restored:
-        measurement = measure_plainly(part)
+        measurement = measure(part)
         solution = _solve(measurement, alpha, part.differences_boundary)
         details.update(route=solution.route, converged=details["converged"] and solution.converged)
         return Restored(measurement.frame(solution.x), details=details)

@@ -13,7 +13,7 @@ from torch import nn
 
 from unmar.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SHIPPED = Path(__file__).parent / "trained"
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -44,9 +44,12 @@ def load(build: Callable[..., Module], path: Path) -> Module:
     if isinstance(about.get("version"), int) and about["version"] > FORMAT_VERSION:
         raise InputError(f"{path} was written by a newer unmar; upgrade to read it")
     try:
+        tensors = load_file(path)
+        if about["version"] == 1:
+            _from_version_1(about["arguments"], tensors)
         with torch.random.fork_rng(devices=[]):
             network = build(**about["arguments"])
-        network.load_state_dict(load_file(path))
+        network.load_state_dict(tensors)
     except Exception as error:  # Damaged arguments can make a constructor raise anything.
         cause = " ".join(str(error).split())[:200]
         raise InputError(f"the weights in {path} are damaged: {cause}") from None
@@ -55,10 +58,17 @@ def load(build: Callable[..., Module], path: Path) -> Module:
     return network.requires_grad_(False).eval()
 
 
+def _from_version_1(arguments: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
+    """A prior might know 8 of the 10 descriptors. Weights of zero make it ignore the others."""
+    arguments.pop("descriptors", None)
+    if (weight := tensors.get("embed_context.weight")) is not None:
+        tensors["embed_context.weight"] = nn.functional.pad(weight, (0, 10 - weight.shape[1]))
+
+
 def shipped(build: Callable[..., Module], name: str) -> Module:
     """One of the package's own networks, which is loaded once."""
     path = SHIPPED / f"{name}.safetensors"
-    return _loaded(build, path, path.stat().st_mtime_ns)  # type: ignore[arg-type, return-value]
+    return _loaded(build, path, path.stat().st_mtime_ns)  # type: ignore[return-value]
 
 
 @cache

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from unmar.errors import InputError
@@ -23,6 +24,12 @@ class Hint:
     noise: float
     estimated: bool = False
     grain: float | None = None
+
+    @classmethod
+    def of_camera(cls, x: Tensor, grain: float, jpeg_error: float) -> "Hint":
+        """For a camera's noise in x, and the typical error of any JPEG compression after it."""
+        kinds = frozenset({"jpeg"} if jpeg_error else ())
+        return cls(torch.zeros_like(x), kinds, jpeg_error, grain=grain)
 
 
 class Prior(ABC):

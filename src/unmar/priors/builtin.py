@@ -1,6 +1,5 @@
 """The prior that ships with the package, and others trained by the same recipe."""
 
-from functools import cached_property
 from math import log
 from pathlib import Path
 
@@ -24,13 +23,12 @@ class BuiltinPrior(Prior):
 
     def __init__(self, path: Path | str | None = None) -> None:
         self.name = "builtin" if path is None else str(path)
-        self._network = weights.load(Denoiser, Path(path or weights.SHIPPED / "prior.safetensors"))
-        self._is_shipped = path is None
+        self._own = None if path is None else weights.load(Denoiser, Path(path))
 
-    @cached_property
-    def _for_jpeg(self) -> Denoiser:
-        """So small a network does better when it has only one job."""
-        return weights.load(Denoiser, weights.SHIPPED / "jpeg.safetensors")
+    def _network(self, hint: Hint) -> Denoiser:
+        """So small a network does better when it has only one job, so three are shipped."""
+        job = "noise" if hint.grain is not None else "jpeg" if "jpeg" in hint.kinds else "prior"
+        return self._own or weights.shipped(Denoiser, job)
 
     def denoise(self, x: Tensor, sigma: float) -> Tensor:
         return self.refine(x, sigma, Hint(torch.zeros_like(x), frozenset(), sigma))
@@ -39,8 +37,7 @@ class BuiltinPrior(Prior):
         if hint.kinds - {"jpeg"} and hint.noise > _MOST_HINTED_NOISE:
             return self.denoise(x, sigma)
         check_input(x, sigma)
-        network = self._for_jpeg if self._is_shipped and "jpeg" in hint.kinds else self._network
-        network, grey = network.to(x.device), x.shape[1] == 1
+        network, grey = self._network(hint).to(x.device), x.shape[1] == 1
         sigmas = torch.tensor([float(sigma)], device=x.device)
         context = torch.tensor([describe(hint, grey)], dtype=torch.float32, device=x.device)
 

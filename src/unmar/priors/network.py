@@ -9,30 +9,27 @@ from unmar.networks.precision import mixed_precision
 from unmar.networks.unet import UNet, high_pass
 
 _DATA_STD = 0.25
-_EMBEDDING = 96
+_EMBEDDING, DESCRIPTORS = 96, 10
 
 
 class Denoiser(nn.Module):
     """Estimates a clean image from x = clean + error, with the input and output scaling of EDM.
 
     `x` and `correction` are (batch, 3, height, width), `sigma` is (batch,) and `context` is
-    (batch, descriptors), of which the network reads the first `descriptors`. A zero correction
+    (batch, DESCRIPTORS). A zero correction
     and context mean white Gaussian noise of that sigma.
     """
 
-    def __init__(
-        self, widths: Sequence[int] = (48, 96, 128), blocks: int = 1, descriptors: int = 8
-    ) -> None:
+    def __init__(self, widths: Sequence[int] = (48, 96, 128), blocks: int = 1) -> None:
         super().__init__()
         self.embed_sigma = nn.Linear(9, _EMBEDDING)
-        self.embed_context = nn.Linear(descriptors, _EMBEDDING, bias=False)
+        self.embed_context = nn.Linear(DESCRIPTORS, _EMBEDDING, bias=False)
         self.embed = nn.Sequential(nn.SiLU(), nn.Linear(_EMBEDDING, _EMBEDDING), nn.SiLU())
         self.unet = UNet(9, 3, widths, blocks, _EMBEDDING)
         for unused_at_first in self.embed_context.weight, self.unet.head.weight[:, 6:]:
             nn.init.zeros_(unused_at_first)
 
     def forward(self, x: Tensor, sigma: Tensor, correction: Tensor, context: Tensor) -> Tensor:
-        context = context[:, : self.embed_context.in_features]
         embedding = self.embed(self.embed_sigma(_waves(sigma)) + self.embed_context(context))
         sigma = sigma[:, None, None, None]
         spread = (sigma**2 + _DATA_STD**2).sqrt()

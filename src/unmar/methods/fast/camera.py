@@ -20,7 +20,7 @@ _GLARE = 0.02
 
 @dataclass(frozen=True)
 class InLight(Linear):
-    """y = encode(clip(operator(decode(x)))) + noise, where the operator is a convolution."""
+    """y = encode(clip(operator(decode(x)))) + noise, for a convolution and perhaps a mask."""
 
     gamma: float = GAMMA
     white = 1.0
@@ -35,28 +35,41 @@ class InLight(Linear):
         # The misfit is the camera's, and the step that mends it is the linear model's. Solving in
         # light instead would flood the shadows with the highlights' noise.
         x, operator = self._richardson_lucy(x, 4), self._unspoilt
-        predicted = from_light(self.operator(to_light(x, self.gamma)), self.gamma).clamp_max(1)
-        return proximal(operator, operator(x) + self.y - predicted, x, self._weight(sigma))
+        return proximal(operator, operator(x) + self.residual(x), x, self._weight(sigma))
+
+    def residual(self, x: Tensor) -> Tensor:
+        light = self.operator(to_light(x, self.gamma))
+        return (self.y - from_light(light, self.gamma).clamp_max(1)) * self._known
 
     def for_refitting(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """A clipped trail is thicker than the kernel, so near lamps the data are the prediction."""
         light, y = to_light(x, self.gamma), to_light(self.y, self.gamma)
         scene = light.clamp_max(1)
-        glare = self.operator(light - scene).amax(1, keepdim=True)
-        return torch.lerp(y, self.operator(scene), (glare / _GLARE).clamp(0, 1)), scene
+        blur = self._parts[0]
+        share = (blur(light - scene).amax(1, keepdim=True) / _GLARE).clamp(0, 1)
+        return torch.lerp(y, blur(scene), share.where(self._known, 1)), scene
 
     def _richardson_lucy(self, x: Tensor, rounds: int) -> Tensor:
         """Multiplicative steps draw a lamp's trail back into a point, which linear ones cannot."""
         y, x = (to_light(image, self.gamma) + _PEDESTAL for image in (self.y, x))
-        light = richardson_lucy(self.operator, y, self.y >= _NEARLY_WHITE, x, rounds)
+        # A missing pixel holds black, which is a lower bound as a clipped one's white is.
+        bounds = (self.y >= _NEARLY_WHITE) | ~self._known
+        light = richardson_lucy(self._parts[0], y, bounds, x, rounds)
         return from_light(light - _PEDESTAL, self.gamma)
+
+    @cached_property
+    def _known(self) -> Tensor:
+        last = self._parts[-1]
+        return (last.known if isinstance(last, Mask) else torch.tensor(True)).to(self.y.device)
 
     @cached_property
     def _unspoilt(self) -> Operator:
         """The blur, less the pixels that a clipped highlight's unknown light has reached."""
-        assert isinstance(self.operator, Convolution)
+        blur = self._parts[0]
+        assert isinstance(blur, Convolution)
         clipped = (self.y >= _WHITE).any(1)[0].to(self.y)
-        reached = Convolution(self.operator.psf, clipped.shape, "zero")(clipped) > _FAINT_SPILL
+        reached = Convolution(blur.psf, clipped.shape, "zero")(clipped) > _FAINT_SPILL
         # On white paper that would leave nothing, and paper is hardly brighter than white.
         spoilt = (clipped > 0) | (reached if reached.float().mean() < 0.4 else False)
-        return Chain(self.operator, Mask(~spoilt)) if spoilt.any() else self.operator
+        usable = ~spoilt & self._known
+        return blur if usable.all() else Chain(blur, Mask(usable))

@@ -1,4 +1,4 @@
-"""Removing noise when nothing else is wrong."""
+"""Removing noise, with whatever a JPEG compression has made of it."""
 
 import torch
 from torch import Tensor
@@ -9,17 +9,26 @@ from unmar.priors import Hint
 from unmar.solvers.collaborative import collaborative_wiener
 
 
-def denoise(y: Tensor, noise: Noise, stepper: Stepper, thorough: bool) -> tuple[Tensor, Tensor]:
+def denoise(
+    y: Tensor, noise: Noise, jpeg_error: float, stepper: Stepper, thorough: bool
+) -> tuple[Tensor, Tensor]:
     """The estimate, and an earlier one."""
-    even, sigma = noise.evened(y), noise.std
-    hint = Hint(torch.zeros_like(y), frozenset(), sigma, grain=noise.grain)
-    looks = [stepper.refine(even, sigma, hint) for _ in range(4 if thorough else 1 + stepper.turns)]
+    sigma, hint = noise.std, Hint.of_camera(y, noise.grain, jpeg_error)
+    count = 1 if not (thorough and stepper.turns) else 4 if noise.is_white else 2
+    looks = [stepper.refine(y, sigma, hint) for _ in range(count)]
     x = torch.stack(looks).mean(0)
-    if thorough and not noise.grain:
+    if count > 1 and noise.is_white and not jpeg_error and _is_even(y - x, x):
         # Clipping took away the noise's far side, which would bias a linear filter.
-        unclipped = torch.where((y == 0) | (y == 1), _beyond(even, x, sigma, y == 1), even)
+        unclipped = torch.where((y == 0) | (y == 1), _beyond(y, x, sigma, y == 1), y)
         x = (x + collaborative_wiener(unclipped, x, sigma)) / 2
-    return noise.unevened(x), noise.unevened(looks[0])
+    return x, looks[0]
+
+
+def _is_even(removed: Tensor, x: Tensor) -> bool:
+    """Whether the noise is as strong in the shadows as in the light, as the filter assumes."""
+    middle = x.median()
+    dark, light = (removed[part].square().mean() for part in (x <= middle, x >= middle))
+    return bool(1 / 1.6 < dark / light < 1.6)
 
 
 def _beyond(limit: Tensor, x: Tensor, sigma: float, is_top: Tensor) -> Tensor:

@@ -24,4 +24,5 @@ def draw(job: Job, mean: Mean, number: int) -> Tensor:
     for sigma, lower in pairwise(_SIGMAS):
         detail = mean.observation.agreeing(job.prior.denoise(x, sigma), centre, sigma) - centre
         x = torch.lerp(centre + detail.lerp(detail.mean(1, True), _GREYNESS), x, lower / sigma)
-    return x if mean.measurement is None else mean.measurement.frame(x)
+    detail = x - centre if mean.measurement is None else mean.measurement.frame(x - centre)
+    return mean.image + detail

@@ -3,14 +3,13 @@
 It was trained on blind restorations, so the error of an estimated kernel or mask is included.
 """
 
-from functools import cache
 from math import log
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from unmar.damage import KINDS, Compression, Enlargement
+from unmar.damage import KINDS, Blur, Compression, Enlargement
 from unmar.methods.base import Job
 from unmar.methods.fast.mean import Mean
 from unmar.networks import weights
@@ -43,7 +42,8 @@ class ErrorNetwork(nn.Module):
 
     def forward(self, maps: Tensor, context: Tensor) -> Tensor:
         """(batch, 13, height, width) and (batch, 13) to (3, batch, 3, height, width)."""
-        image, differences, known = maps.split([3, 9, 1], 1)
+        image, first, earlier, change, known = maps.split(3, 1)
+        differences = torch.cat([image - first, 4 * (image - earlier), change], 1)
         details = torch.cat([differences, high_pass(image), _slope(image)], 1).unflatten(1, (5, 3))
         # Errors follow the local strength of each kind of detail far more than its pattern.
         power = details.square().mean(2)
@@ -66,22 +66,22 @@ def _slope(x: Tensor) -> Tensor:
 
 
 def evidence(job: Job, mean: Mean) -> tuple[Tensor, Tensor]:
-    """The network's two inputs."""
-    diagnosis, x, (first, earlier, change) = job.diagnosis, mean.image, mean.clues
+    """The network's two inputs. The maps are the result, the `features`, and the known pixels."""
+    diagnosis, x, (first, earlier, change) = job.diagnosis, mean.image, mean.features
     known = diagnosis.known(x)
     known = torch.ones_like(x[:, :1]) if known is None else known[None, None].to(x)
-    planes = [plane.expand(-1, 3, -1, -1) for plane in (x, x - first, 4 * (x - earlier), change)]
+    planes = [plane.expand(-1, 3, -1, -1) for plane in (x, first, earlier, change)]
     maps = torch.cat([*planes, F.interpolate(known, x.shape[-2:])], 1)
-    blur, jpeg = mean.settled.blur, diagnosis.stages.find(Compression)
+    blur, jpeg = mean.stages.find(Blur), diagnosis.stages.find(Compression)
     enlargement = diagnosis.stages.find(Enlargement)
     context = [
-        *(kind in diagnosis.stages.kinds for kind in KINDS),
+        *(kind in diagnosis.stages.effective.kinds for kind in KINDS),
         1,
         x.shape[1] == 1,
-        log(min(max(mean.settled.noise, 0.002), 0.3) / 0.01),
+        log(min(max(mean.noise, 0.002), 0.3) / 0.01),
         log(1 + spread(blur.psf)[0]) if blur else 0,
         bool(blur and blur.estimated),
-        3 * min(mean.settled.drift, 1),
+        3 * min(mean.drift, 1),
         4 * min(blur.log_error_ratio, 1) if blur else 0,
         log(min(diagnosis.scale * (enlargement.factor if enlargement else 1), 8)),
         30 * jpeg.typical_error if jpeg else 0,
@@ -91,13 +91,8 @@ def evidence(job: Job, mean: Mean) -> tuple[Tensor, Tensor]:
 
 def intervals(job: Job, mean: Mean) -> dict[str, Tensor]:
     x = mean.image
-    below, above, std = _shipped().to(x.device)(*evidence(job, mean))
+    below, above, std = weights.shipped(ErrorNetwork, "error").to(x.device)(*evidence(job, mean))
     below, above, std = (
         v.mean(1, keepdim=True) if x.shape[1] == 1 else v for v in (below, above, std)
     )
     return {"lower": x - below, "upper": x + above, "std": std}
-
-
-@cache
-def _shipped() -> ErrorNetwork:
-    return weights.load(ErrorNetwork, weights.SHIPPED / "error.safetensors")

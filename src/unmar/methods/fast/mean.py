@@ -1,137 +1,146 @@
-"""The posterior mean: JPEG is undone first, since it came last, and then everything linear."""
+"""The posterior mean: noise and JPEG are undone first, since they came last, and then the rest."""
 
 from dataclasses import dataclass, replace
-from functools import partial
-from math import hypot
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from unmar.blind.noise import estimate_noise
-from unmar.damage import Blur, Compression
-from unmar.diagnosis import Diagnosis
+from unmar.damage import Blur, Compression, Damage, Missing, Shrinking
 from unmar.methods.base import Job
-from unmar.methods.fast.camera import InLight
+from unmar.methods.fast import blend
 from unmar.methods.fast.denoising import denoise
+from unmar.methods.fast.inversion import Model, plug_and_play
 from unmar.methods.fast.observations import Linear, Observation, Quantised
 from unmar.methods.fast.steps import Stepper
-from unmar.methods.measurement import Measurement, measure
-from unmar.operators import Identity, Mask
+from unmar.methods.measurement import Measurement
+from unmar.operators import Identity, Resize
 from unmar.progress import track
 
 # How much of a JPEG's typical error is left in a smooth image once its blocks are removed.
 _JPEG_REMNANT = 0.3
-_NOISE_PER_DOUBT = 0.03
-_REFINE_BEFORE_STEPS = 1, 2, 3
-# As in ADMM, a data step starts beyond the prior's estimate, by this share of what that removed.
-_OVERSHOOT = 0.25
-
-
-@dataclass(frozen=True)
-class Settled:
-    """What was estimated on the way, and every tile of a large image must share.
-
-    `drift` is how much refitting changed the kernel, relative to its size, and `strength` is
-    the share of the deblurring that is applied.
-    """
-
-    noise: float
-    blur: Blur | None = None
-    drift: float = 0.0
-    strength: float = 1.0
+# With more noise than this share of that error, blocks and noise are removed together.
+_NOISY_JPEG = 0.22
 
 
 @dataclass(frozen=True)
 class Mean:
     """The estimate, and what its intervals and draws are made from.
 
-    `clues` are the first estimate, the last but one, and the last data step's change. `canvas`
-    is the estimate with the scene beyond the frame.
+    `features` are the first estimate, the last but one, and the last data step's change. `noise`
+    is the level that the data had in that step. `stages` are those that were refitted, and `drift`
+    is how far that moved the kernel. `canvas` is the estimate with the scene beyond the frame,
+    before the `choice` between it and the input, which kept the share `strength`.
     """
 
     image: Tensor
-    settled: Settled
-    clues: tuple[Tensor, Tensor, Tensor]
+    features: tuple[Tensor, Tensor, Tensor]
+    noise: float
     observation: Observation | None = None
+    is_denoised: bool = False
+    stages: Damage = Damage()  # noqa: RUF009 - a tuple
+    drift: float = 0.0
     measurement: Measurement | None = None
     canvas: Tensor | None = None
+    choice: blend.Choice | None = None
+    strength: float = 1.0
 
 
-def solve(job: Job, settled: Settled | None) -> Mean:
-    diagnosis, stepper = job.diagnosis, Stepper(job.prior, job.seed)
-    kinds, known = frozenset(diagnosis.stages.kinds) - {"jpeg"}, diagnosis.known(job.image)
-    y, noise, jpeg_error = job.image, diagnosis.noise.std, 0.0
-    mean = Mean(y, Settled(noise), (y, y, torch.zeros_like(y)))
-    if compression := diagnosis.stages.find(Compression):
-        jpeg = compression.operator(y.shape[-2:])
-        blocks = Quantised(jpeg, y if known is None else Mask(known).guess(y))
-        mean = _deblock(blocks, stepper, thorough=not kinds)
-        y, jpeg_error = mean.image, _JPEG_REMNANT * blocks.noise
-        if not (settled or diagnosis.noise.grain):
-            # Noise added after the compression went when the coefficients were rounded again.
-            noise = min(noise, estimate_noise(y, known))
-    if kinds:
-        if settled:
-            seen = Measurement.of(diagnosis, y)
-            seen = replace(seen, noise=settled.noise)
-        else:
-            seen = measure(job, y, noise, jpeg_error)
-        mean = _invert(job, seen, kinds, stepper, settled)
-        if kinds == {"missing"} and known is not None and not job.is_noisy(noise):
-            return replace(mean, image=torch.where(known, y, mean.image))
+def solve(job: Job, drift: float | None = None) -> Mean:
+    """The tiles of a large image are given the `drift` of the kernel that they share."""
+    mean = unblended(job, drift)
+    if mean.choice is None:
         return mean
-    noise = settled.noise if settled else noise
-    if not job.is_noisy(noise):
-        return replace(mean, settled=Settled(noise))
-    camera = replace(diagnosis.noise, std=noise)
-    x, earlier = denoise(y, camera, stepper, thorough=settled is None and stepper.turns)
-    observation = Linear(Identity(y.shape[-2:]), y, noise, kinds)
-    return Mean(x, Settled(noise), (job.image, earlier, y - x), observation)
+    image, strength = blend.blend(mean.choice)
+    return replace(mean, image=image, strength=strength)
 
 
-def _deblock(blocks: Quantised, stepper: Stepper, thorough: bool) -> Mean:
+def unblended(job: Job, drift: float | None = None) -> Mean:
+    stages, stepper = job.diagnosis.stages.effective, Stepper(job.prior, job.seed)
+    kinds, missing = frozenset(stages.kinds) - {"jpeg"}, stages.find(Missing)
+    y = missing.filled(job.image) if missing else job.image
+    cleaned = _cleaned(job, y, stepper, thorough=not kinds and drift is None, is_last=not kinds)
+    if not kinds:
+        return cleaned
+    mean = _inverted(job, cleaned, kinds, stepper, drift)
+    if kinds == {"missing"} and missing and not job.is_noisy(cleaned.noise):
+        image = torch.where(missing.known(y), cleaned.image, mean.image)
+        return replace(mean, image=image, is_denoised=cleaned.is_denoised)
+    return mean
+
+
+def _cleaned(job: Job, y: Tensor, stepper: Stepper, thorough: bool, is_last: bool) -> Mean:
+    """Without JPEG blocks and grain. White noise is left to any later steps, which model it."""
+    noise, jpeg = job.diagnosis.noise, job.diagnosis.stages.find(Compression)
+    stored = job.diagnosis.compression
+    if jpeg:
+        blocks = Quantised(jpeg.operator(y.shape[-2:]), y)
+        if noise.earlier < _NOISY_JPEG * blocks.noise or job.known.noise == 0:
+            left = max(_JPEG_REMNANT * blocks.noise, replace(noise, std=noise.earlier).as_white)
+            mean = deblocked(blocks, stepper, blocks.sigmas()[: None if is_last else 2])
+            return replace(mean, noise=left, is_denoised=job.is_noisy(noise.later))
+        # Noise that was added after the compression goes when the coefficients are rounded again.
+        y, noise = blocks.start() if noise.later else y, replace(noise, std=noise.earlier)
+    elif not job.is_noisy(noise.std) or (not is_last and (noise.is_white or job.is_enlarged)):
+        left = noise.as_white if job.diagnosis.psf is not None else noise.std
+        return Mean(y, (y, y, torch.zeros_like(y)), left)
+    x, earlier = denoise(y, noise, stored.typical_error if stored else 0, stepper, thorough)
+    observation = Linear(Identity(y.shape[-2:]), y, noise.std, frozenset())
+    left = noise.std if is_last else noise.remnant if job.diagnosis.psf is not None else 0
+    return Mean(x, (y, earlier, y - x), left, observation, is_denoised=True)
+
+
+def deblocked(blocks: Quantised, stepper: Stepper, sigmas: list[float]) -> Mean:
     x = first = blocks.start()
-    for sigma in track(blocks.sigmas()[: None if thorough else 2], "removing JPEG artefacts"):
+    for sigma in track(sigmas, "removing JPEG artefacts"):
         earlier, (x, change) = x, stepper.step(blocks, x, sigma)
-    return Mean(blocks.data_step(x, 0), Settled(0), (first, earlier, change), blocks)
+    return Mean(blocks.data_step(x, 0), (first, earlier, change), 0, blocks)
 
 
-def _invert(
-    job: Job, seen: Measurement, kinds: frozenset[str], stepper: Stepper, settled: Settled | None
+def _inverted(
+    job: Job, cleaned: Mean, kinds: frozenset[str], stepper: Stepper, drift: float | None
 ) -> Mean:
-    blur, diagnosis = seen.blur, job.diagnosis
-    estimated, doubt = bool(blur and blur.estimated), blur.log_error_ratio if blur else 0
-    refitting = kinds == {"blur"} and not job.known.stages.find(Blur) and not settled
-    noise = hypot(seen.noise, _NOISE_PER_DOUBT * min(max(doubt, 0), 0.6))
-    gamma = blur.gamma if blur and kinds == {"blur"} else 1
-    model = Linear if gamma == 1 else partial(InLight, gamma=gamma)
-    observation = model(seen.operator, seen.data, noise, kinds, estimated)
-    first = observation.guess
-    x = beyond = observation.start()
-    for index, sigma in enumerate(track(observation.sigmas(), "restoring")):
-        if refitting and index in _REFINE_BEFORE_STEPS:
-            seen = seen.refitted(*observation.for_refitting(x))
-            observation = replace(observation, operator=seen.operator)
-        earlier, (x, change) = x, stepper.step(observation, beyond, sigma)
-        beyond = torch.lerp(x, beyond + change, -_OVERSHOOT)
+    given = Measurement.of(job.diagnosis, cleaned.image, cleaned.noise)
+    refit = bool(given.blur and not (given.is_resized or job.known.stages.find(Blur)))
+    model = Model.of(given, kinds)
+    first = given.frame(model.observation.guess)
+    schedule = model.schedule(refit and drift is None)
+    model, x, earlier, change = plug_and_play(model, stepper, schedule)
+    seen, observation = model.seen, model.observation
+    residual = observation.residual(x)
     x, earlier = x.clamp_max(observation.white), earlier.clamp_max(observation.white)
-    if settled is None:
-        drift = 0.0
-        if seen.blur and blur:
-            drift = float(np.linalg.norm(seen.blur.psf - blur.psf) / np.linalg.norm(blur.psf))
-        strength = _strength(diagnosis, doubt, drift) if refitting else 1.0
-        settled = Settled(seen.noise, seen.blur, drift, strength)
-    if settled.strength < 1:
-        untouched = job.prior.denoise(first, seen.noise) if job.is_noisy(seen.noise) else first
-        x = torch.lerp(untouched, x, settled.strength)
-    clues = seen.frame(first), seen.frame(earlier), seen.frame(change)
-    return Mean(seen.frame(x), settled, clues, observation, seen, x)
+    if drift is None and seen.blur and given.blur:
+        moved = np.linalg.norm(seen.blur.psf - given.blur.psf) / np.linalg.norm(given.blur.psf)
+        drift = float(moved)
+    is_noisy, choice = job.is_noisy(job.diagnosis.noise.std), None
+
+    # What the user gave is trusted. A kernel or a way of shrinking that was assumed may be wrong.
+    if seen.blur.estimated if seen.blur else seen.is_resized:
+        y = cleaned.image
+        if is_noisy and not cleaned.observation and not job.is_enlarged:
+            y = denoise(y, job.diagnosis.noise, 0, stepper, thorough=False)[0]
+        known, restored = job.diagnosis.known(y), seen.frame(x)
+        if known is not None and not seen.is_resized:
+            y = torch.where(known, y, restored)
+        shrinking = job.diagnosis.stages.find(Shrinking)
+        context = blend.context(seen, shrinking, model.misfit, drift or 0, residual)
+        y, residual = (_at_size(each, seen.shape) for each in (y, residual))
+        choice = blend.Choice(y, restored, residual, context)
+    features = first, seen.frame(earlier), seen.frame(change)
+    stages, is_denoised = seen.stages.only({"blur"}), is_noisy or cleaned.is_denoised
+    return Mean(
+        seen.frame(x),
+        features,
+        seen.noise,
+        observation,
+        is_denoised,
+        stages,
+        drift or 0,
+        seen,
+        x,
+        choice,
+    )
 
 
-def _strength(diagnosis: Diagnosis, doubt: float, drift: float) -> float:
-    """Less than 1 for a doubtful kernel, as fitted on simulations, or for doubtful blur."""
-    # The greatest doubt also marks scenes that are soft by nature.
-    doubt = np.interp(doubt, [0, 0.6, 1], [0, 0.3, 0.85])
-    of_kernel = np.clip(1.28 - 0.25 * min(drift, 1) - doubt, 0, 1)
-    return float(of_kernel * np.clip(0.2 + diagnosis.log_odds["blur"] / 1.5, 0, 1))
+def _at_size(image: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return image if image.shape[-2:] == shape else Resize(image.shape[-2:], shape)(image)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unmar.operators import Convolution, Downsample, Jpeg, Operator
+from unmar.operators import Chain, Convolution, Downsample, Jpeg, Operator
 from unmar.operators.jpeg import block_dct, block_idct
 from unmar.solvers import proximal
 from unmar.solvers.edges import sharpened
@@ -85,8 +85,15 @@ class Linear:
         return proximal(self.operator, self.operator(mean), x, (self.noise / (3 * sigma)) ** 2)
 
     def for_refitting(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The data and an estimate, as the operator relates them."""
-        return self.y, x
+        """The data and an estimate, as the blur relates them. Gaps hold the prediction."""
+        return self.residual(x) + self._parts[0](x), x
+
+    def residual(self, x: Tensor) -> Tensor:
+        return self.y - self.operator(x)
+
+    @property
+    def _parts(self) -> tuple[Operator, ...]:
+        return self.operator.parts if isinstance(self.operator, Chain) else (self.operator,)
 
     def _falling(self, count: int, first: float = 0.12, lift: float = 1) -> list[float]:
         last = lift * max(0.02, 1.2 * self.noise)

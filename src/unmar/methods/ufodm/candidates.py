@@ -66,8 +66,7 @@ def _hypothesis(job: Job, candidate: str | Family | Operator, settings: Settings
     if "lowres" in kinds - {*stages.kinds}:
         grid = tuple((0.0, n / max(round(n / settings.factor), 1)) for n in job.image.shape[-2:])
         stages = in_order(*stages, Enlargement(grid, "bicubic"))
-    diagnosis = replace(job.diagnosis, stages=stages)
-    seen = measure(replace(job, diagnosis=diagnosis), job.image, diagnosis.noise.std, 0)
+    seen = measure(job.with_stages(stages))
     blind = "blur" in kinds and not job.known.stages.find(Blur)
     if blind:
         blur = Blur(_first_kernel(seen, settings), boundary=job.known.boundary, estimated=True)
@@ -75,7 +74,7 @@ def _hypothesis(job: Job, candidate: str | Family | Operator, settings: Settings
         stages = in_order(blur, *stages.only({"lowres", "missing"}))
     elif seen.blur:
         stages = stages.updated(replace(seen.blur, gamma=1.0))
-    return Linear(candidate, seen, stages, diagnosis.scale, blind)
+    return Linear(candidate, seen, stages, job.diagnosis.scale, blind)
 
 
 def _searched(job: Job, family: Family, describe: Callable[..., Damage]) -> Hypothesis:

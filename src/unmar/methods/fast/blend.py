@@ -1,0 +1,87 @@
+"""Allowing for a wrong model: a network blends the restoration with the input, place by place.
+
+It sees what the restoration changed, the residual, and how sure the diagnosis was. It learned from
+whole blind restorations, with wrong kernels, turning cameras, aliasing and false alarms among them.
+"""
+
+from math import log
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from unmar.damage import Blur, Shrinking
+from unmar.methods.measurement import Measurement
+from unmar.networks import weights
+from unmar.networks.precision import mixed_precision
+from unmar.networks.unet import UNet, high_pass
+
+CONTEXT, _EMBEDDING = 12, 32
+
+
+class Choice(NamedTuple):
+    """The input at the output's size and without its noise, the restoration, and the residual,
+    each (batch, channels, height, width), and their context (batch, CONTEXT)."""
+
+    cautious: Tensor
+    restored: Tensor
+    residual: Tensor
+    context: Tensor
+
+
+class BlendNetwork(nn.Module):
+    """The share of the restoration to keep at each pixel, and a correction for its ringing.
+
+    The correction is in units of what the restoration changed nearby, so it cannot act alone.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.embed = nn.Sequential(
+            nn.Linear(CONTEXT, _EMBEDDING), nn.SiLU(), nn.Linear(_EMBEDDING, _EMBEDDING), nn.SiLU()
+        )
+        self.unet = UNet(13, 4, (32, 48, 64), 1, _EMBEDDING)
+        self.share = nn.Linear(_EMBEDDING, 1)
+
+    def forward(self, choice: Choice) -> Tensor:
+        cautious, restored, residual = (x.expand(-1, 3, -1, -1) for x in choice[:3])
+        change, embedding = restored - cautious, self.embed(choice.context)
+        details = change, high_pass(restored), high_pass(cautious), 2 * residual.mean(1, True)
+        inputs = torch.cat([3 * restored - 1.5, torch.asinh(torch.cat(details, 1) / 0.02)], 1)
+        with mixed_precision(inputs.device, also_cpu=True):
+            gate, correction = self.unet(inputs, embedding).float().split([1, 3], 1)
+        share = (gate + self.share(embedding)[..., None, None] + 2).sigmoid()
+        size = F.avg_pool2d(change.abs().mean(1, True), 7, 1, 3, count_include_pad=False)
+        blended = cautious + share * change + 0.5 * size * correction
+        return blended.mean(1, keepdim=True) if choice.restored.shape[1] == 1 else blended
+
+
+def context(
+    seen: Measurement, shrinking: Shrinking | None, misfit: float, drift: float, residual: Tensor
+) -> Tensor:
+    blur = seen.blur or Blur.none()
+    length, width, _ = blur.record().values()
+    values = [
+        seen.blur is not None,
+        min(blur.log_odds, 8) / 4 if seen.blur else 0,
+        3 * min(blur.log_error_ratio, 1),
+        log(1 + length / 3.5),
+        log(1 + width / 3.5),
+        blur.gamma != 1,
+        3 * min(drift, 1),
+        100 * misfit,
+        log(seen.noise / 0.01),
+        log(float(residual.std()) / seen.noise + 0.2) if residual.numel() > 1 else 0,
+        log(min(seen.grid[0][1], 8)),
+        2 / (1 + 2.72**-shrinking.aliased) if shrinking else 0,
+    ]
+    return residual.new_tensor([values])
+
+
+def blend(choice: Choice) -> tuple[Tensor, float]:
+    """The result, and the share of the restoration's change that it keeps."""
+    result = weights.shipped(BlendNetwork, "blend").to(choice.restored.device)(choice)
+    offered, kept = choice.restored - choice.cautious, result - choice.cautious
+    share = float((kept * offered).sum() + 1e-9) / float(offered.square().sum() + 1e-9)
+    return result, min(max(share, 0), 1)

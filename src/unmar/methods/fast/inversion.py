@@ -1,0 +1,90 @@
+"""Undoing the linear stages: the loop, and apart from it the schedule that it follows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import hypot
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from unmar.methods.fast.camera import InLight
+from unmar.methods.fast.observations import Linear
+from unmar.methods.fast.steps import Stepper
+from unmar.methods.measurement import Measurement
+from unmar.progress import track
+
+# An estimated kernel is wrong by about this much in the data, until the residual says how much.
+_USUAL_MISFIT, _MISFITS = 0.006, (0.003, 0.012)
+_REFIT_BEFORE, _MEASURE_BEFORE = (1, 2, 3), (3, 4, 5)
+# As in ADMM, a data step starts beyond the prior's estimate, by this share of what that removed.
+_OVERSHOOT = 0.25
+
+
+@dataclass(frozen=True)
+class Step:
+    sigma: float
+    refit: bool = False
+    measure_misfit: bool = False
+
+
+@dataclass(frozen=True)
+class Model:
+    """A measurement, and the sd of its own error in the data, which counts as more noise."""
+
+    seen: Measurement
+    kinds: frozenset[str]
+    misfit: float = 0.0
+
+    @classmethod
+    def of(cls, seen: Measurement, kinds: frozenset[str]) -> "Model":
+        return cls(seen, kinds, _USUAL_MISFIT if seen.blur and seen.blur.estimated else 0)
+
+    @cached_property
+    def observation(self) -> Linear:
+        seen = self.seen
+        fields = seen.operator, seen.data, hypot(seen.noise, self.misfit), self.kinds
+        if seen.blur and seen.blur.gamma != 1 and not seen.is_resized:
+            return InLight(*fields, seen.blur.estimated, seen.blur.gamma)
+        return Linear(*fields, bool(seen.blur and seen.blur.estimated))
+
+    def schedule(self, refit: bool) -> list[Step]:
+        return [
+            Step(
+                sigma,
+                refit and index in _REFIT_BEFORE,
+                self.misfit > 0 and index in _MEASURE_BEFORE,
+            )
+            for index, sigma in enumerate(self.observation.sigmas())
+        ]
+
+    def refitted(self, x: Tensor) -> "Model":
+        return replace(self, seen=self.seen.refitted(*self.observation.for_refitting(x)))
+
+    def with_measured_misfit(self, x: Tensor) -> "Model":
+        """A wrong kernel leaves a smooth residual, so it is what a small mean does not cancel."""
+        residual = self.observation.residual(x)
+        power = 9 * F.avg_pool2d(residual.mean(1), 3, ceil_mode=True).square().mean()
+        excess = float((power - self.seen.noise**2 / residual.shape[1]).relu().sqrt())
+        # The residual also holds texture that the prior removed, so it is believed only halfway.
+        misfit = (excess * _USUAL_MISFIT) ** 0.5
+        return replace(self, misfit=min(max(misfit, _MISFITS[0]), _MISFITS[1]))
+
+
+def plug_and_play(
+    model: Model, stepper: Stepper, schedule: Sequence[Step]
+) -> tuple[Model, Tensor, Tensor, Tensor]:
+    """Half-quadratic splitting, as in DPIR (Zhang et al., 2021). Images are on [0, 1].
+
+    Returns the last model, the last two estimates, and what the last data step changed.
+    """
+    x = ahead = model.observation.start()
+    for step in track(schedule, "restoring"):
+        if step.refit:
+            model = model.refitted(x)
+        if step.measure_misfit:
+            model = model.with_measured_misfit(x)
+        earlier, (x, change) = x, stepper.step(model.observation, ahead, step.sigma)
+        ahead = torch.lerp(x, ahead + change, -_OVERSHOOT)
+    return model, x, earlier, change

@@ -1,0 +1,104 @@
+"""The network that turns the estimators' scores and the inspector's impression into probabilities.
+
+Its examples are whole diagnoses in which each question is answered rightly, so that the next one
+is asked about the right image. It is scored on held-out photographs.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from training.examples import kept, one_file
+from training.loop import Run, fit
+from training.simulator import Mix, Scenes, Shots, split
+from training.simulator.filters import rms
+from unmar.damage import KINDS, Compression, Damage, Missing, Shrinking, Stage
+from unmar.diagnosis import KnownDamage, diagnose
+from unmar.diagnosis.inspector import to_level
+from unmar.diagnosis.jpeg import WORST_HARMLESS_QUALITY
+from unmar.diagnosis.judge import QUESTIONS, Judge
+
+_SYNTHETIC = 0.35
+_MIX = Mix(close_up=0.12, blur=0.25, noise=0.55, enlarged=0.13, missing=0.18, dust=0.01)
+# For each question: its features, and then the right answer.
+Case = dict[str, list[float]]
+
+
+def right_answer(shots: Shots, question: str, proposal: Stage | None) -> float:
+    """A proposal with the wrong mask or tables would do harm, so it counts as a false alarm."""
+    if question == "noise":
+        return to_level(float(rms(shots.noise)))
+    if isinstance(proposal, Missing):
+        return float((~shots.known[0, 0].cpu().numpy())[proposal.mask].mean() > 0.5)
+    if isinstance(proposal, Compression):
+        return float(abs(proposal.typical_error - shots.jpeg_error) < 0.15 * shots.jpeg_error)
+    is_jpeg, lost = shots.quality < WORST_HARMLESS_QUALITY, ~shots.known.all()
+    return float(
+        {"missing": lost, "jpeg": is_jpeg, "lowres": shots.enlarged, "blur": shots.blurred}[
+            question
+        ]
+    )
+
+
+def example(rng: np.random.Generator, scenes: Scenes) -> Case:
+    scale = int(rng.choice([1, 2, 4], p=[0.86, 0.04, 0.1]))
+    side = int(rng.choice([160, 208, 256, 256, 320])) if scale == 1 else 256
+    mix = _MIX if scale == 1 else replace(_MIX, scale=scale, blur=0.45, later_noise=0.3, jpeg=0.2)
+    (shots, image, _), case = one_file(rng, scenes, side, mix), Case()
+
+    def decide(question: str, features: Sequence[float], proposal: Stage | None) -> float:
+        answer = right_answer(shots, question, proposal)
+        case[question] = [*map(float, features), answer]
+        return answer if question == "noise" else 2 * answer - 1
+
+    # The kernel search takes most of the time, so the question of blur is often left out.
+    asked = frozenset(KINDS) - ({"blur"} if rng.random() < 0.55 else set())
+    stages = Damage([Shrinking(scale)] * (scale > 1))
+    diagnose(image, KnownDamage(frozenset(), stages, open=asked), decide=decide)
+    return case
+
+
+def _tables(cases: list[Case], device: str) -> dict[str, Tensor]:
+    rows = {name: [case[name] for case in cases if name in case] for name in QUESTIONS}
+    return {name: torch.tensor(table, device=device) for name, table in rows.items() if table}
+
+
+def _loss(network: Judge, question: str, table: Tensor) -> Tensor:
+    said, truth = network(question, table[:, :-1]), table[:, -1]
+    return (F.l1_loss if question == "noise" else F.binary_cross_entropy_with_logits)(said, truth)
+
+
+def train(run: Run) -> None:
+    count, (seen, unseen) = run.count(2400), split(run.photographs)
+    tables = _tables(kept(run, "judge", seen, _SYNTHETIC, count, example), run.device)
+    held_out = _tables(
+        kept(run, "judge-test", unseen, _SYNTHETIC, -(-count // 8), example), run.device
+    )
+    network = Judge().to(run.device)
+
+    def loss(step: int, rng: np.random.Generator) -> Tensor:
+        # The penalty keeps it nearly linear, so that it stays sensible beyond its few examples.
+        total = sum(weight.square().sum() for weight in network.hidden.parameters()) / len(
+            tables["noise"]
+        )
+        return 0.3 * total + torch.stack([_loss(network, *item) for item in tables.items()]).sum()
+
+    def score() -> str:
+        words = [f"noise level off by {_loss(network, 'noise', held_out['noise']):.3f}"]
+        for name, table in held_out.items():
+            if name != "noise":
+                chance, truth = network(name, table[:, :-1]).sigmoid(), table[:, -1]
+                stated, right = (
+                    chance.maximum(1 - chance).mean(),
+                    ((chance > 0.5) == truth).float().mean(),
+                )
+                brier = F.mse_loss(chance, truth)
+                words.append(f"{name} Brier {brier:.3f}, {stated:.1%} sure, {right:.1%} right")
+        return "; ".join(words)
+
+    fit(network, loss, score, run, run.length(2400), rate=0.1)
+    run.save(network)

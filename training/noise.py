@@ -1,0 +1,65 @@
+"""The network that removes a camera's noise, with whatever compression has made of it.
+
+It is told the noise's level and grain only roughly, as the inspector will tell them.
+"""
+
+import numpy as np
+from torch import Tensor
+
+from training import denoisers
+from training.loop import Run, fit
+from training.simulator import Mix, Scenes, sensor, shoot
+from training.simulator.filters import rms
+from unmar.priors import Hint
+from unmar.priors.network import Denoiser
+
+MIX = Mix(
+    close_up=0.25,
+    blur=0.2,
+    turning=0,
+    noise=0.97,
+    levels=(0.003, 0.25),
+    enlarged=0,
+    jpeg=0.55,
+    lowest_quality=35,
+    missing=0,
+    later_noise=0.01,
+)
+# An error this small counts for little, however small the input's was.
+_NEGLIGIBLE = 0.008
+
+
+def errors(
+    network: Denoiser, scenes: Scenes, rng: np.random.Generator, count: int, side: int
+) -> tuple[Tensor, Tensor]:
+    """The RMS error of each of a batch of noisy files, before and after."""
+    shots = shoot(rng, scenes.batch(rng, count, side), MIX)
+    labels = (
+        x.flatten().tolist()
+        for x in (rms(shots.noise), sensor.grain(shots.noise), shots.jpeg_error)
+    )
+    sigmas, hints, none = [], [], shots.image.new_zeros(1, 1, 1, 1)
+    for level, grain, jpeg_error in zip(*labels, strict=True):
+        sigmas.append(max(level * rng.lognormal(0, 0.25), 0.003))
+        # Light compression is known of only while the picture is still in its JPEG file.
+        is_known = jpeg_error > 0 and (jpeg_error > 0.02 or rng.random() < 0.6)
+        grain = max(grain + rng.normal(0, 0.15), 0)
+        hints.append(Hint.of_camera(none, grain, jpeg_error * is_known))
+    clean = denoisers.denoised(network, shots.image, sigmas, hints, shots.is_grey)
+    return rms(shots.image - shots.quiet), rms(clean - shots.quiet)
+
+
+def train(run: Run) -> None:
+    shape = denoisers.shape(run)
+    network, scenes = Denoiser(**shape).to(run.device), run.scenes(0.12)
+
+    def loss(step: int, rng: np.random.Generator) -> Tensor:
+        before, after = errors(network, scenes, rng, run.batch_size(10), run.crop or 80)
+        return (after / (before + _NEGLIGIBLE)).mean()
+
+    def score() -> str:
+        before, after = errors(network, run.scenes(0, True), np.random.default_rng(0), 64, 96)
+        return f"gains {20 * (before / after).clamp_min(0.5).log10().mean():.2f} dB held out"
+
+    fit(network, loss, score, run, run.length(10_000))
+    run.save(network, **shape)

@@ -1,0 +1,56 @@
+"""Random blur kernels."""
+
+import numpy as np
+from scipy import ndimage
+
+from unmar.operators import psf
+
+
+def kernel(rng: np.random.Generator, size: int, stretched: bool = False) -> np.ndarray:
+    """Shake, steady motion or defocus that fits in `size` px, in an odd array.
+
+    `stretched` favours long shake, which is the hardest to estimate.
+    """
+    kind = rng.random()
+    if kind < 0.34:
+        blur = _tremor(rng, size)
+    elif kind < 0.66:
+        tries = [psf.shake(size, rng.uniform(0.05, 1), rng) for _ in range(1 + stretched)]
+        blur = min(tries, key=np.max)
+    elif kind < 0.75:
+        blur = psf.line(rng.uniform(0.3, 1) * (size - 2), rng.uniform(0, 180), size)
+    elif kind < 0.96 or size < 19:
+        blur = psf.disc(rng.uniform(min(1.8, size / 3), 1.9 + size / 4), size)
+    else:
+        blur = psf.gaussian(rng.uniform(2.4, 0.9 + size / 10), size)
+    blur = ndimage.gaussian_filter(blur, rng.uniform(0.1, 0.75), mode="constant")
+    return psf.normalised(psf.trimmed(blur * (blur > 1e-3 * blur.max())))
+
+
+def _tremor(rng: np.random.Generator, size: int) -> np.ndarray:
+    """A hand that loops, lingers and darts: bright knots that are joined by faint trails."""
+    smoothness, moments = rng.uniform(4, 18), 100
+    steps = ndimage.gaussian_filter1d(
+        rng.standard_normal((2, 2 * moments)), smoothness, mode="wrap"
+    )
+    velocity = (steps[0] + 1j * steps[1])[:moments]
+    pace = ndimage.gaussian_filter1d(rng.standard_normal(moments), 8)
+    drift = rng.uniform(0, 1) * velocity.std() * np.exp(2j * np.pi * rng.random())
+    speed = np.exp(rng.uniform(0, 1) * pace / pace.std())
+    if rng.random() < 0.3:
+        # A hand that rests leaves a sharp ghost in the blur.
+        first = rng.choice([0, int(rng.integers(moments // 2))])
+        speed[first : first + rng.integers(15, 55)] *= 0.04
+    corners = np.cumsum((velocity + drift) * speed)
+    path = np.interp(np.linspace(0, moments - 1, 6 * moments), np.arange(moments), corners)
+    path -= path.mean()
+    reach = rng.uniform(0.45, 1) * max(size // 2 - 0.01, 0)
+    return psf.exposed(path * reach / np.abs([path.real, path.imag]).max(), size)
+
+
+def misjudged(rng: np.random.Generator, kernel: np.ndarray) -> np.ndarray:
+    """The kernel with the faults of an estimate: uneven, too soft, and without its faint parts."""
+    error = rng.random()
+    ripple = ndimage.gaussian_filter(rng.standard_normal(kernel.shape), 1.0)
+    kernel = ndimage.gaussian_filter(kernel, 0.7 * rng.random()) * np.exp(error * ripple)
+    return psf.normalised(np.maximum(kernel - 0.12 * error * rng.random() * kernel.max(), 0))
