@@ -47,5 +47,5 @@ def train(run: Run) -> None:
         ]
         return f"held out, before blending {words[0]}; after it {words[1]}"
 
-    fit(network, loss, score, run, run.length(6000) if seen else 0, rate=0.004)
+    fit(network, loss, score, run, run.length(5000) if seen else 0, rate=0.004)
     run.save(network)

@@ -16,10 +16,17 @@ from unmar.diagnosis.inspector import NOISE_OFFSET, USUAL_NOISE, Inspector
 from unmar.diagnosis.jpeg import WORST_HARMLESS_QUALITY
 from unmar.operators import Mask
 
-SYNTHETIC = 0.24
+SYNTHETIC = 0.28
 # (the side of a file, how many times it was shrunk, how often).
-_SIZES = [(64, 4, 0.08), (96, 2, 0.05), (64, 1, 0.03), (96, 1, 0.1), (128, 1, 0.22), (160, 1, 0.2)]
-_SIZES += [(208, 1, 0.17), (256, 1, 0.11), (352, 1, 0.04)]
+_SIZES = [
+    (64, 4, 0.08),
+    (96, 2, 0.04),
+    (64, 1, 0.02),
+    (96, 1, 0.06),
+    (128, 1, 0.14),
+    (160, 1, 0.14),
+]
+_SIZES += [(208, 1, 0.16), (256, 1, 0.14), (304, 1, 0.1), (432, 1, 0.12)]
 _PIXELS = 190_000
 _WEIGHTS = 2, 0.4, 0.4, 0.5, 0.3, 3, 1
 
@@ -114,5 +121,5 @@ def train(run: Run) -> None:
         each = torch.cat([losses(network(x.images, x.filled)[0], x.labels) for x in held_out])
         return "held out " + " ".join(f"{value:.3f}" for value in each.mean(0))
 
-    fit(network, loss, score, run, run.length(12_000), rate=0.003)
+    fit(network, loss, score, run, run.length(12_000), rate=0.0012 if run.start else 0.003)
     run.save(network)

@@ -73,7 +73,7 @@ def _loss(network: Judge, question: str, table: Tensor) -> Tensor:
 
 
 def train(run: Run) -> None:
-    count, (seen, unseen) = run.count(2400), split(run.photographs)
+    count, (seen, unseen) = run.count(1800), split(run.photographs)
     tables = _tables(kept(run, "judge", seen, _SYNTHETIC, count, example), run.device)
     held_out = _tables(
         kept(run, "judge-test", unseen, _SYNTHETIC, -(-count // 8), example), run.device

@@ -1,5 +1,6 @@
 """Whole blind restorations of simulated files, from which `blend` and then `error` learn."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,8 +10,9 @@ from torch import Tensor
 from training.examples import kept, one_file
 from training.loop import Run
 from training.simulator import Mix, Scenes, split
-from unmar.damage import Blur, Damage, Shrinking
+from unmar.damage import Blur, Damage, Shrinking, Stage
 from unmar.diagnosis import KnownDamage, diagnose
+from unmar.diagnosis.judge import judge
 from unmar.methods.base import Job
 from unmar.methods.fast.intervals import evidence
 from unmar.methods.fast.mean import unblended
@@ -60,8 +62,9 @@ _CASES = [
     ),
     (0.09, 160, replace(_NONE, jpeg=1, later_noise=0.3)),
     (0.06, 128, replace(_IDEAL, missing=1, later_noise=0.6)),
-    (0.12, 208, replace(_CAMERA, close_up=0.4, soft=0.5, levels=(0.002, 0.2))),
+    (0.12, 256, replace(_CAMERA, close_up=0.4, soft=0.5, levels=(0.002, 0.2))),
 ]
+_EAGERNESS = 1.0
 # The truth, the interval network's `maps` and `context` and, if there is one, the blend's `choice`.
 Restoration = dict[str, Any]
 
@@ -73,7 +76,11 @@ def example(rng: np.random.Generator, scenes: Scenes) -> Restoration:
     if mix.blur and mix.scale == 1 and not mix.turning and rng.random() < 0.15:
         kernel = psf.trimmed(shots.kernels[0, 0].double().cpu().numpy())
         known = KnownDamage(stages=Damage([Blur(kernel)]))
-    job = Job(image, diagnose(image, known), known, load_prior(), seed=int(rng.integers(8)))
+    diagnosis = diagnose(image, known, decide=_eagerly)
+    job = Job(image, diagnosis, known, load_prior(), seed=int(rng.integers(8)))
+    if (blur := diagnosis.stages.find(Blur)) and blur.estimated:
+        blur = replace(blur, log_odds=blur.log_odds - _EAGERNESS)
+        job = job.with_stages(diagnosis.stages.updated(blur))
     mean = unblended(job)
     maps, context = evidence(job, mean)
     made: Restoration = {"truth": _packed(truth), "maps": _packed(maps), "context": context}
@@ -82,17 +89,22 @@ def example(rng: np.random.Generator, scenes: Scenes) -> Restoration:
     return made
 
 
+def _eagerly(question: str, features: Sequence[float], proposal: Stage | None) -> float:
+    """Blur is accepted at lower odds than usual, so that there are false alarms to learn from."""
+    return judge(question, features) + _EAGERNESS * (question == "blur")
+
+
 def _packed(image: Tensor) -> Tensor:
     return (image.expand(-1, 3, -1, -1) if image.shape[1] == 1 else image).half()
 
 
 def restorations(run: Run, part: str) -> list[Restoration]:
     """To "train" on, "calibrate" on or "test" on. No photograph is in two of these."""
-    (seen, unseen), count = split(run.photographs), run.count(1500)
+    (seen, unseen), count = split(run.photographs), run.count(1000)
     aside = seen[5::10] or seen
     if part == "train":
         paths = [path for path in seen if path not in aside] or seen
-        return kept(run, part, paths, 0.1, count, example)
+        return kept(run, part, paths, 0.15, count, example)
     return kept(run, part, aside if part == "calibrate" else unseen, 0, -(-count // 8), example)
 
 

@@ -127,7 +127,8 @@ def _staged(dice: Dice, scenes: Tensor, mix: Mix) -> tuple[Tensor, Tensor]:
     close = dice.chance(mix.close_up * (mix.scale == 1))
     scenes = dice.sometimes(0.3, optics.exposed, scenes)
     scenes = dice.where(close, optics.close_up, scenes)
-    scenes = dice.sometimes(mix.shallow_focus, optics.shallow_focus, scenes)
+    shallow = dice.chance(mix.shallow_focus) | (close & dice.chance(0.25))
+    scenes = dice.where(shallow, optics.shallow_focus, scenes)
     scenes = dice.where(dice.chance(mix.soft) & ~close, optics.through_lens, scenes)
     scenes = dice.where(dice.chance(0.12) | (close & dice.chance(0.6)), sensor.sharpened, scenes)
     return dice.sometimes(mix.night, optics.at_night, scenes.clamp(0, 1)), close

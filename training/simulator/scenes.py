@@ -48,6 +48,7 @@ _SYNTHETIC = {
     textures.dead_leaves: 2.5,
     textures.masonry: 1.5,
     textures.soft: 4,
+    textures.still_life: 5,
     textures.stars: 0.5,
     textures.miniature: 1.5,
     _restored: 2.5,

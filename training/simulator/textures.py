@@ -2,7 +2,7 @@
 
 import numpy as np
 from PIL import Image, ImageDraw
-from scipy import ndimage
+from scipy import ndimage, special
 
 from training.simulator.dice import log_uniform
 from training.simulator.drawings import SIDE, Rng, picture
@@ -61,6 +61,36 @@ def soft(rng: Rng, photograph: Image.Image) -> Image.Image:
     elif kind < 0.85:
         field = np.gradient(field)[0]
     return _tinted(rng, 0.5 + 0.2 * (field - field.mean()) / field.std())
+
+
+def still_life(rng: Rng, photograph: Image.Image) -> Image.Image:
+    """A few large, plain things at several depths, as in a small part of a camera's file.
+
+    What is in focus has the only sharp edges, and even those are a pixel or two wide.
+    """
+    rows, columns = np.mgrid[:SIDE, :SIDE].astype(np.float32)
+
+    def surface() -> np.ndarray:
+        corner, side = rng.uniform(0, SIDE - 110, 2), log_uniform(rng, 6, 110)
+        part = photograph.resize((SIDE,) * 2, Image.Resampling.BICUBIC, (*corner, *(corner + side)))
+        values = np.asarray(part, np.float32)
+        values = values.mean((0, 1)) + rng.uniform(0.1, 0.7) * (values - values.mean((0, 1)))
+        return values * rng.uniform(0.2, 1.2)
+
+    scene, count = surface(), int(rng.integers(2, 8))
+    for index in range(count):
+        angle, (top, left) = rng.uniform(0, 7), rng.uniform(0.15, 0.85, 2) * SIDE
+        along = (rows - top) * np.cos(angle) + (columns - left) * np.sin(angle)
+        across = (rows - top) * np.sin(angle) - (columns - left) * np.cos(angle)
+        across = across + rng.normal(0, 1e-3) * (rng.random() < 0.5) * along**2
+        half = log_uniform(rng, 3, 130)
+        depth = np.minimum(half - np.abs(across), log_uniform(rng, 30, 900) - np.abs(along))
+        in_focus = index == count - 1 or rng.random() < 0.35
+        width = rng.uniform(0.7, 1.5) if in_focus else log_uniform(rng, 1.5, 14)
+        shading = 1 + rng.uniform(-0.2, 0.5) * np.cos(across / half * 1.5 + rng.uniform(-1, 1))
+        cover = special.ndtr(depth / width)[..., None]
+        scene = scene + cover * (surface() * shading[..., None] - scene)
+    return picture(scene)
 
 
 def stars(rng: Rng, photograph: Image.Image) -> Image.Image:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from unmar.blind.evidence import implausibility
+from unmar.blind.ink import has_plain_ground, kernel_from_ink
 from unmar.blind.kernel_network import DeconvolutionState, KernelNetwork
 from unmar.blind.l0 import refine_with_l0_edges
 from unmar.blind.noise import LEAST_NOISE
@@ -22,8 +23,8 @@ LARGEST_RADIUS = 50
 _STARTS = [(0.65, angle) for angle in (0, 45, 90, 135)] + [(0.4, angle) for angle in (22, 112)]
 _COARSE_ROUNDS = 5
 _DOT = np.ones((1, 1))
-# A disc that beats the network's kernel is about this good, whatever the network feared.
-_DISC_LOG_ERROR_RATIO = 0.1
+# A rival that beats the network's kernel is about this good, whatever the network feared.
+_RIVAL_LOG_ERROR_RATIO = 0.1
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def estimate_kernel(image: Tensor, noise: float) -> Estimate:
     radius = largest_radius(region)
     pyramid = Pyramid(region, image.new_tensor(noise), radius)
     if image.numel() < 2 * region.numel() or radius < LARGEST_RADIUS:
-        return _concluded(_searched(pyramid))
+        return _concluded(_searched(pyramid), region, noise)
     # The coarse scales decide a long kernel's shape, and one region leaves them few edges.
     wide = F.avg_pool2d(image[(..., *busiest(image, 2 * REGION))], 2)
     level = image.new_tensor(max(noise / 2, LEAST_NOISE))
@@ -85,7 +86,7 @@ def estimate_kernel(image: Tensor, noise: float) -> Estimate:
     state = replace(pyramid.enter(0.5), kernel=rough)
     for scale in 0.5, *pyramid.scales[-2:]:
         state = _after(3, pyramid.enter(scale, state))
-    return _concluded(state)
+    return _concluded(state, region, noise)
 
 
 def likeliest(shapes: list[np.ndarray], region: Tensor, noise: float) -> Estimate:
@@ -95,7 +96,7 @@ def likeliest(shapes: list[np.ndarray], region: Tensor, noise: float) -> Estimat
     state = _with_kernels(pyramid.enter(1), [psf.normalised(shape) for shape in shapes])
     state = replace(state, kernel=centred(state.kernel, radius))
     state = state.select(implausibility(state)[0].argmin()[None])
-    return _concluded(_after(5, state))
+    return _concluded(_after(5, state), region, noise)
 
 
 def _searched(pyramid: Pyramid) -> DeconvolutionState:
@@ -119,16 +120,21 @@ def _after(rounds: int, state: DeconvolutionState) -> DeconvolutionState:
     return state
 
 
-def _concluded(state: DeconvolutionState) -> Estimate:
+def _concluded(state: DeconvolutionState, region: Tensor, noise: float) -> Estimate:
     """Refine the network's kernel with L0 edges, and let simpler ones compete with it."""
     assert state.log_errors is not None
     log_error_ratio, state = float(state.log_errors[0, 1]), refine_with_l0_edges(state)
+    if log_error_ratio > _RIVAL_LOG_ERROR_RATIO and has_plain_ground(region):
+        inked = kernel_from_ink(region, noise, state.kernel.shape[-1] // 2)
+        rival = refine_with_l0_edges(_with_kernels(state, [inked]))
+        if implausibility(rival).sum() < implausibility(state).sum():
+            state, log_error_ratio = rival, _RIVAL_LOG_ERROR_RATIO
     rivals = _with_rivals(state)
     scores = implausibility(rivals)
-    # A disc that is too wide can look sparse, but its spectrum then fits worse.
+    # A rival that is too wide can look sparse, but its spectrum then fits worse.
     totals = scores.sum(0).where(scores[0] <= scores[0, 1] + 0.02, torch.inf)
     best = int(totals[1:].argmin()) + 1
-    log_error_ratio = log_error_ratio if best == 1 else min(log_error_ratio, _DISC_LOG_ERROR_RATIO)
+    log_error_ratio = log_error_ratio if best == 1 else min(log_error_ratio, _RIVAL_LOG_ERROR_RATIO)
     kernel = centred(rivals.kernel[best, None], state.kernel.shape[-1] // 2)[0, 0].cpu().numpy()
     spectral, sparsity = (scores[:, 0] - scores[:, best]).tolist()
     return Estimate(psf.normalised(psf.trimmed(kernel)), spectral, sparsity, log_error_ratio)

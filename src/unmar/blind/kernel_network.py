@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from unmar.blind.kernel_fit import fit_kernel, neighbourhood, unit_sum
+from unmar.networks.precision import mixed_precision
 from unmar.networks.unet import UNet, high_pass
 from unmar.operators.fourier import fast_shape, filtered, transfer_function
 from unmar.solvers.edges import gradients, roughness
@@ -72,7 +73,8 @@ class KernelNetwork(nn.Module):
         embedding, base = self.embed(_context(state)), scene[frame]
         views = plain[frame] - base, state.sharp - base, (state.blurred - base) / 2, high_pass(base)
         inputs = torch.cat([4 * base, *(16 * view for view in views)], dim=1)
-        outputs, features = self.edges.with_features(inputs, embedding)
+        with mixed_precision(inputs.device, also_cpu=True):
+            outputs, features = (x.float() for x in self.edges.with_features(inputs, embedding))
         change, extra, gates = outputs.split([1, 2, 2], dim=1)
         scene = scene + F.pad(0.05 * change, margins)
         trusted, ignored = (F.pad(gate.sigmoid(), margins) for gate in gates.split(1, dim=1))

@@ -49,8 +49,7 @@ def half_quadratic(
     for coupling in couplings:
         slopes = gradients(scene)
         power = slopes.square().sum(1, keepdim=True) / scene.shape[1]
-        down, across = slopes.mul_(kept(power, coupling)).chunk(2, dim=1)
-        pull = torch.fft.rfft2(down - down.roll(-1, 2) + across - across.roll(-1, 3))
+        pull = torch.fft.rfft2(divergence(slopes.mul_(kept(power, coupling))))
         weight = coupling * stiffness
         scene = torch.fft.irfft2((data + weight * pull) * (1 / (gain + weight * rough)), grid)
     return scene
@@ -58,6 +57,12 @@ def half_quadratic(
 
 def gradients(x: Tensor) -> Tensor:
     return torch.cat([x - x.roll(1, axis) for axis in (-2, -1)], dim=-3)
+
+
+def divergence(slopes: Tensor) -> Tensor:
+    """The adjoint of `gradients`."""
+    down, across = slopes.chunk(2, dim=-3)
+    return down - down.roll(-1, -2) + across - across.roll(-1, -1)
 
 
 def roughness(grid: tuple[int, ...], like: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from math import log
 from typing import NamedTuple
 
 import torch
+from scipy.special import expit
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -74,7 +75,7 @@ def context(
         log(seen.noise / 0.01),
         log(float(residual.std()) / seen.noise + 0.2) if residual.numel() > 1 else 0,
         log(min(seen.grid[0][1], 8)),
-        2 / (1 + 2.72**-shrinking.aliased) if shrinking else 0,
+        2 * expit(shrinking.aliased) if shrinking else 0,
     ]
     return residual.new_tensor([values])
 
