@@ -28,7 +28,7 @@ def test_without_damage_the_file_is_the_truth():
 
 
 def test_the_noise_is_the_files_difference_from_the_truth():
-    shots = shoot(rng(), SCENES, replace(NOTHING, noise=1))
+    shots = shoot(rng(), SCENES.repeat(3, 1, 1, 1), replace(NOTHING, noise=1))
     assert (shots.image - shots.truth - shots.noise).abs().max() < 0.51 / 255
     grains = sensor.grain(shots.noise)
     assert grains.min() == 0

@@ -24,6 +24,7 @@ from unmar.diagnosis.judge import QUESTIONS, Judge
 
 _SYNTHETIC = 0.35
 _MIX = Mix(close_up=0.12, blur=0.25, noise=0.55, enlarged=0.13, missing=0.18, dust=0.01)
+_CAUTION = {"missing": 0.5, "jpeg": 0.5, "lowres": 0.5, "blur": 10, "noise": 0.5}
 # For each question: its features, and then the right answer.
 Case = dict[str, list[float]]
 
@@ -81,11 +82,13 @@ def train(run: Run) -> None:
     network = Judge().to(run.device)
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
-        # The penalty keeps it nearly linear, so that it stays sensible beyond its few examples.
-        total = sum(weight.square().sum() for weight in network.hidden.parameters()) / len(
-            tables["noise"]
-        )
-        return 0.3 * total + torch.stack([_loss(network, *item) for item in tables.items()]).sum()
+        total = []
+        for name, table in tables.items():
+            # A Gaussian prior on the weights keeps it near the inspector where examples are few.
+            layers = *network.hidden[name].parameters(), *network.direct[name].parameters()
+            size = torch.stack([weight.square().sum() for weight in layers]).sum()
+            total.append(_loss(network, name, table) + _CAUTION[name] * size / len(table))
+        return torch.stack(total).sum()
 
     def score() -> str:
         words = [f"noise level off by {_loss(network, 'noise', held_out['noise']):.3f}"]

@@ -27,7 +27,8 @@ class Judge(nn.Module):
     def forward(self, question: str, features: Tensor) -> Tensor:
         answer = 3 * (self.direct[question](features) + self.hidden[question](features))[:, 0]
         if question != "noise":
-            return answer
+            # The first feature is a quarter of the inspector's log odds, which this corrects.
+            return 4 * features[:, 0] + answer
         # The first two features are rival estimates, and the answer lies between them.
         return torch.lerp(features[:, 0], features[:, 1], answer.sigmoid())
 
