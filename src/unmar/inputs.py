@@ -1,9 +1,11 @@
 """Checking what the user passes to `restore` and `identify`, before any work is done."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from math import inf
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -17,6 +19,7 @@ from unmar.diagnosis import KnownDamage
 from unmar.errors import InputError
 from unmar.files.encoding import Encoding
 from unmar.files.operator import load_operator
+from unmar.methods.counts import Detector
 from unmar.operators.psf import normalised
 
 Source = str | Path | np.ndarray | Image.Image | Tensor | files.Picture
@@ -41,6 +44,14 @@ def picture(source: Source) -> files.Picture:
     return files.Picture((tensor.movedim(0, -1) if tensor.ndim == 3 else tensor).numpy())
 
 
+def array(source: Source) -> np.ndarray:
+    if isinstance(source, Tensor):
+        return (source.float() if source.dtype == torch.bfloat16 else source).detach().cpu().numpy()
+    if not isinstance(source, np.ndarray):
+        raise InputError("axes can be named only for an array or a tensor; a file has its own")
+    return source
+
+
 def like(source: Source, pixels: np.ndarray) -> np.ndarray | Tensor:
     """Undo `picture` for a tensor. Anything else stays a NumPy array."""
     if not isinstance(source, Tensor):
@@ -60,18 +71,13 @@ def known_damage(
     damage: str | Iterable[str] | None = None,
     kernel: Source | None = None,
     marks: Source | None = None,
-    operator: KnownDamage | str | Path | None = None,
+    operator: KnownDamage | None = None,
     level: float | None = None,
     scale: float = 1,
     boundary: str = "unknown",
 ) -> KnownDamage:
     """Everything that is known about one image. Its NaN pixels count as marked missing."""
-    if operator is None:
-        known = KnownDamage(kinds(damage))
-    elif damage is not None or kernel is not None:
-        raise InputError("a saved operator holds the damage and the kernel; do not give them too")
-    else:
-        known = operator if isinstance(operator, KnownDamage) else load_operator(Path(operator))
+    known = operator or KnownDamage(kinds(damage))
     saved, lost = known.stages.find(Blur), known.stages.find(Missing)
     taps = psf(saved.psf if saved else kernel, tuple(image.shape[-2:]))
     if lost and lost.estimated and known.kinds:
@@ -91,6 +97,15 @@ def known_damage(
     return replace(known, stages=stages, noise=noise(level, encoding.unit), boundary=boundary)
 
 
+def saved_operator(
+    operator: KnownDamage | str | Path | None, *others: object
+) -> KnownDamage | None:
+    """`others` are the damage and the kernel, which must not be given with it."""
+    if operator is not None and any(other is not None for other in others):
+        raise InputError("a saved operator holds the damage and the kernel; do not give them too")
+    return load_operator(Path(operator)) if isinstance(operator, str | Path) else operator
+
+
 def kinds(damage: str | Iterable[str] | None) -> frozenset[str] | None:
     if damage is None:
         return None
@@ -106,15 +121,56 @@ def kinds(damage: str | Iterable[str] | None) -> frozenset[str] | None:
 
 
 def psf(source: Source | None, shape: tuple[int, ...] | None = None) -> np.ndarray | None:
-    """A kernel that sums to one and, given an image's shape, is no larger."""
+    """A 2-D kernel that sums to one and, given an image's shape, is no larger."""
     if source is None:
         return None
     kernel = normalised(plane(source, "PSF"))
-    if shape and any(k > n for k, n in zip(kernel.shape, shape, strict=True)):
-        raise InputError(
-            f"the PSF ({_size(kernel.shape)}) is larger than the image ({_size(shape)})"
-        )
+    if shape:
+        check_psf(kernel, shape)
     return kernel
+
+
+def psfs(sources: Source | Sequence[Source] | None) -> list[np.ndarray]:
+    """Kernels of two or three dimensions: none, one, or one for each of a list's items.
+
+    They are not yet divided by their sums.
+    """
+    if sources is None:
+        return []
+    if not isinstance(sources, list | tuple) or any(
+        np.ndim(x) < 2 and not isinstance(x, str | Path) for x in sources
+    ):
+        return [_kernel(cast(Source, sources))]
+    return [_kernel(source) for source in sources]
+
+
+def _kernel(source: Source) -> np.ndarray:
+    """A last axis of up to 4 is colour, unless the planes are square."""
+    if isinstance(source, str | Path) and Path(source).suffix.lower() == ".npy":
+        with _naming(source, "PSF"):
+            files.check_regular(Path(source))
+        with suppress(OSError, ValueError, EOFError):  # `plane` says what is wrong.
+            source = np.load(source, mmap_mode="r", allow_pickle=False)
+    if isinstance(source, Tensor) and source.ndim == 3 and len(source) > 4:
+        source = source.detach().cpu().double().numpy()
+    if isinstance(source, np.ndarray):
+        is_volume = source.ndim == 3 and (source.shape[2] > 4 or source.shape[1] == source.shape[2])
+        files.check_size(*source.shape)
+        planes = list(source) if is_volume and source.size else [source]
+    else:
+        with _naming(source, "PSF"):
+            planes = [page.pixels for page in picture(source).pages]
+    if len({part.shape for part in planes}) > 1:
+        raise InputError("the pages of the PSF differ in size")
+    kernel = np.stack([plane(files.Picture(part), "PSF") for part in planes])
+    return kernel[0] if len(kernel) == 1 else kernel
+
+
+def check_psf(kernel: np.ndarray, shape: tuple[int, ...]) -> None:
+    if any(k > n for k, n in zip(kernel.shape[-2:], shape, strict=True)):
+        raise InputError(
+            f"the PSF ({_size(kernel.shape[-2:])}) is larger than the image ({_size(shape)})"
+        )
 
 
 def mask(source: Source | None, image: Tensor | None = None) -> np.ndarray | None:
@@ -127,11 +183,28 @@ def mask(source: Source | None, image: Tensor | None = None) -> np.ndarray | Non
     missing = values > values.max() / 2
     if missing.all():
         raise InputError("the mask marks every pixel as missing")
-    if image is not None and missing.shape != image.shape[-2:]:
-        raise InputError(
-            f"the mask is {_size(missing.shape)} but the image is {_size(image.shape[-2:])}"
-        )
+    if image is not None:
+        check_mask(missing, tuple(image.shape[-2:]))
     return missing if missing.any() else None
+
+
+def check_mask(missing: np.ndarray | None, shape: tuple[int, ...]) -> None:
+    if missing is not None and missing.shape != shape:
+        raise InputError(f"the mask is {_size(missing.shape)} but the image is {_size(shape)}")
+
+
+def detector(
+    gain: float | None, read_noise: float | None, offset: float | None, level: float | None
+) -> Detector:
+    if gain is not None and not 0 < gain < inf:
+        raise InputError(f"the gain must be more than zero, not {gain}")
+    if read_noise is not None and not 0 <= read_noise < inf:
+        raise InputError(f"the read noise must be zero or more, not {read_noise}")
+    if offset is not None and (read_noise is None or not abs(offset) < inf):
+        raise InputError("the offset must be finite, and needs the read noise too")
+    if level is not None and (gain, read_noise) != (None, None):
+        raise InputError("give the noise level, or the gain and read noise, but not both")
+    return Detector(None, gain, read_noise, offset or 0.0)
 
 
 def noise(level: float | None, unit: float = 1) -> float | None:
@@ -165,14 +238,10 @@ def device(name: str) -> torch.device:
 
 def plane(source: Source, name: str) -> np.ndarray:
     """One grey plane. Where there is alpha, it is what shows against black."""
-    try:
+    with _naming(source, name):
         pixels, *others = (page.pixels for page in picture(source).pages)
         if others:
             raise InputError("it must be one 2-D image, not a stack")
-    except InputError as error:
-        raise InputError(
-            f"the {name} {source if isinstance(source, str | Path) else 'array'}: {error}"
-        ) from None
     if (
         pixels.ndim not in (2, 3)
         or pixels.shape[2:] > (4,)
@@ -187,6 +256,16 @@ def plane(source: Source, name: str) -> np.ndarray:
     values = pixels.astype(np.float64)
     channels = values.shape[2]
     return values.mean(2) if channels % 2 else values[..., :-1].mean(2) * values[..., -1]
+
+
+@contextmanager
+def _naming(source: Source, name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(
+            f"the {name} {source if isinstance(source, str | Path) else 'array'}: {error}"
+        ) from None
 
 
 def _has_marks(image: Tensor, marked: np.ndarray) -> bool:

@@ -1,17 +1,20 @@
 """What `identify` and `restore` return."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from math import inf
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from unmar import files
 from unmar.blind.regions import busiest
+from unmar.damage import Missing
 from unmar.damage.noise import VISIBLE_NOISE
-from unmar.diagnosis import Candidate, Diagnosis
+from unmar.diagnosis import Candidate, Diagnosis, KnownDamage
 from unmar.errors import InputError
 from unmar.files.encoding import encode
 from unmar.files.operator import reusable, save_operator
@@ -27,7 +30,42 @@ _NAMES = {
     "missing": "missing pixels",
 }
 
+_AS_PHOTO, _MOST_SHOWN = "Treated as a photograph.", 6
+
 Pixels = np.ndarray | Tensor
+
+
+@dataclass(frozen=True)
+class ChannelReport:
+    """One channel of a measurement. Every figure is in the data's own units.
+
+    `noise` is the standard deviation at the typical value `level`. `gain` is in photons per unit,
+    or None if the noise does not grow with the value. `outliers` counts the extreme values that
+    were left as they are. `interval` is half the median width of the 95% intervals.
+    """
+
+    series: int
+    channel: int
+    level: float
+    noise: float
+    gain: float | None
+    outliers: int
+    psf: np.ndarray | None = field(default=None, repr=False, compare=False)
+    psf_is_estimated: bool = False
+    settings: dict[str, Any] = field(default_factory=dict)
+    interval: float | None = None
+
+    def record(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "psf"}
+
+    def __str__(self) -> str:
+        parts = [
+            f"noise {self.noise:.3g} at a level of {self.level:.4g}" if self.noise else "no noise"
+        ]
+        parts += [f"gain {self.gain:.3g}"] if self.gain else []
+        parts += [f"intervals typically +/-{self.interval:.3g}"] if self.interval else []
+        parts += [f"extreme values left as they are: {self.outliers}"] if self.outliers else []
+        return ", ".join(parts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +76,7 @@ class Identification:
     that this list is exactly right. `noise` is on [0, 1] for integer images and in the data's units
     for floats. `psf` is the blur kernel and `mask` is true where pixels are missing, or None.
     For a stack these describe the first page, and `pages` has the same for every page.
+    `content` is "photo" or "measurement", and `channels` describes each channel of a measurement.
     """
 
     damage: list[str]
@@ -49,15 +88,27 @@ class Identification:
     mask: np.ndarray | None = field(repr=False)
     diagnosis: Diagnosis = field(repr=False)
     pages: tuple[Any, ...] = field(default=(), repr=False)
+    content: str = "photo"
+    channels: tuple[ChannelReport, ...] = field(default=(), repr=False)
+
+    @property
+    def operator(self) -> KnownDamage:
+        """The damage and its parameters, to undo in another image."""
+        psfs = [channel.psf for channel in self.channels if channel.psf is not None]
+        if any(psf.ndim == 3 or not np.array_equal(psf, psfs[0]) for psf in psfs):
+            raise InputError("an operator holds one 2-D PSF; give a 3-D PSF, or several, as PSFs")
+        return reusable(self.diagnosis.stages)
 
     def save_operator(self, path: Path | str) -> None:
         """Write the damage and its parameters as an .npz file, which `operator=` takes."""
-        save_operator(Path(path), reusable(self.diagnosis.stages))
+        save_operator(Path(path), self.operator)
 
     def record(self) -> dict[str, Any]:
         """The findings as JSON values, without the arrays."""
         return {
             "format": RECORD_FORMAT,
+            "content": self.content,
+            **({"channels": [one.record() for one in self.channels]} if self.channels else {}),
             "damage": self.damage,
             "stated": sorted(self.diagnosis.stated),
             "probability": self.probability,
@@ -75,6 +126,9 @@ class Identification:
             f"{stage} (as you stated)" if stage.kind in diagnosis.stated else str(stage)
             for stage in diagnosis.stages
         ]
+        if self.content == "measurement":
+            found = [words.replace("camera shake", "blur") for words in found]
+            return ", then ".join(found) or ("noise" if self.noise else "no noise found")
         if found or diagnosis.noise.std > VISIBLE_NOISE:
             return ", then ".join(found) or "no damage but noise"
         return "no damage found" if self._checked else "no damage (as you stated)"
@@ -97,7 +151,17 @@ class Identification:
     @property
     def explanation(self) -> str:
         """What follows the verdict: the noise, and what to try if nothing was found."""
-        return f"Noise {self.noise:.2g}. {self._advice}".strip()
+        if self.content == "measurement":
+            return self._measured
+        return " ".join(filter(None, (f"Noise {self.noise:.2g}.", self._advice, _AS_PHOTO)))
+
+    @property
+    def _measured(self) -> str:
+        first, *rest = self.channels
+        shown = [f"channel {n}: {one}" for n, one in enumerate(self.channels[:_MOST_SHOWN], 1)]
+        more = f"; and {len(rest) + 1 - _MOST_SHOWN} more" * (len(rest) >= _MOST_SHOWN)
+        figures = "; ".join(shown) if rest else first
+        return f"Treated as a measurement. In its own units: {figures}{more}."
 
     @property
     def _checked(self) -> list[str]:
@@ -149,6 +213,7 @@ class Result(Identification):
     std: Pixels | None = field(default=None, repr=False)
     draws: list[Pixels] = field(default_factory=list, repr=False)
     history: list[Snapshot] = field(default_factory=list, repr=False)
+    unexplained: np.ndarray | None = field(default=None, repr=False)
 
     def save(self, path: Path | str, strip_metadata: bool = False) -> None:
         """Write the image, with the input's metadata, in the format that the suffix names."""
@@ -167,13 +232,22 @@ class Result(Identification):
     def explanation(self) -> str:
         removed = " was removed" if self.details.get("denoised") else ""
         is_same = np.array_equal(self.picture.pixels, self.source.pixels)
+        if self.content == "measurement":
+            dtype = self.picture.pixels.dtype
+            is_wider = dtype.name != self.source.pixels.dtype.name
+            is_same = is_same and not any(channel.settings for channel in self.channels)
+            return (
+                self._measured
+                + is_wider * f" The result is {dtype.name}, so that no flux is lost."
+                + is_same * " The values are unchanged."
+            )
         parts = f"Noise {self.noise:.2g}{removed}.", is_same * "The picture is unchanged."
-        return " ".join(filter(None, (*parts, self.caution, self._advice)))
+        return " ".join(filter(None, (*parts, self.caution, self._advice, _AS_PHOTO)))
 
     @property
     def caution(self) -> str:
         """What a reader should know about how the method went, or nothing."""
-        if (strength := self.details.get("strength", 1)) < 0.75:
+        if self.content == "photo" and (strength := self.details.get("strength", 1)) < 0.75:
             return f"The blur is uncertain, so only {strength:.0%} of it was undone."
         return "" if self.details.get("converged", True) else "The method had not converged."
 
@@ -182,6 +256,11 @@ class Result(Identification):
 
         With `longest`, it covers only the busiest window of that many pixels a side.
         """
+        if self.content == "measurement":
+            if self.unexplained is None:
+                raise InputError("a measurement has a residual for its first page only")
+            planes = torch.from_numpy(self.unexplained).movedim(2, 0)[None]
+            return self.unexplained[busiest(planes, longest or max(planes.shape))]
         y, encoding = encode(self.source.pixels, self.source.metadata)
         window, scale = busiest(y, longest or max(y.shape)), self.diagnosis.scale
         y, diagnosis = y[(..., *window)], self.diagnosis.cropped(window)
@@ -207,3 +286,44 @@ class Result(Identification):
         from unmar.views import as_png, side_by_side
 
         return as_png(side_by_side(self.source.pixels, self.picture.pixels))
+
+
+def findings(diagnosis: Diagnosis, unit: float) -> dict[str, Any]:
+    """The fields of an `Identification`. `unit` turns the diagnosis's noise into the user's."""
+    return {
+        "damage": diagnosis.stages.kinds,
+        "probability": diagnosis.probability,
+        "noise": diagnosis.noise.std * unit,
+        "parameters": diagnosis.stages.parameters,
+        "candidates": diagnosis.candidates,
+        "psf": diagnosis.psf,
+        "mask": missing.mask if (missing := diagnosis.stages.find(Missing)) else None,
+        "diagnosis": diagnosis,
+    }
+
+
+def channels_of(pages: Sequence[Identification]) -> tuple[ChannelReport, ...]:
+    found = {(one.series, one.channel): one for page in pages for one in page.channels}
+    return tuple(found[key] for key in sorted(found))
+
+
+def joined(pages: list[Result]) -> Result:
+    """The result for a whole stack."""
+    if len(pages) == 1:
+        return pages[0]
+
+    def stacked(arrays: Sequence[Any]) -> Any:
+        if arrays[0] is None:
+            return None
+        return np.stack(arrays) if len({array.shape for array in arrays}) == 1 else list(arrays)
+
+    names = "image", "lower", "upper", "std"
+    return replace(
+        pages[0],
+        **{name: stacked([getattr(page, name) for page in pages]) for name in names},
+        draws=[stacked(draws) for draws in zip(*(page.draws for page in pages), strict=True)],
+        picture=files.stacked([page.picture for page in pages]),
+        pages=tuple(pages),
+        channels=channels_of(pages),
+        seconds=pages[-1].seconds,
+    )

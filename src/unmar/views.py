@@ -13,7 +13,7 @@ _GAP = 8
 def shown(pixels: np.ndarray, like: np.ndarray | None = None) -> Image.Image:
     """Data that is not 8-bit is stretched between the extreme percentiles of `like`."""
     pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
-    if pixels.dtype == np.uint8:
+    if pixels.dtype == np.uint8 and pixels.shape[2:] <= (4,):
         return Image.fromarray(pixels)
     reference = np.atleast_3d(pixels if like is None else like)
     step, colours = max(reference.shape[:2]) // 512 + 1, 3 if reference.shape[2] > 2 else 1
@@ -25,7 +25,8 @@ def shown(pixels: np.ndarray, like: np.ndarray | None = None) -> Image.Image:
 
 
 def kernel_picture(psf: np.ndarray, side: int = 192) -> Image.Image:
-    """Square and magnified, with the faint parts brightened."""
+    """Square and magnified, with the faint parts brightened. A volume is seen from above."""
+    psf = psf.sum(tuple(range(psf.ndim - 2)))
     square = np.pad(psf.clip(0), [((max(psf.shape) - n) // 2,) for n in psf.shape])
     picture = Image.fromarray((255 * np.sqrt(square / square.max())).astype(np.uint8))
     return picture.resize((side, side), Image.Resampling.NEAREST)

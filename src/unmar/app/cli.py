@@ -31,6 +31,13 @@ Output = Annotated[
 Json = Annotated[bool, Option("--json", help="Print one JSON object for each input.")]
 Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same output.")]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda", help="Where to compute.")]
+Content = Annotated[
+    str,
+    Option(
+        metavar="auto|photo|measurement",
+        help="A picture to look at, or linear data whose values must stay true.",
+    ),
+]
 PriorName = Annotated[
     str,
     Option(
@@ -86,6 +93,7 @@ def restore(
             "--strip-metadata", help="Leave out place, date, camera, author and all other text."
         ),
     ] = False,
+    content: Content = "auto",
     damage: Annotated[
         str | None,
         Option(
@@ -95,13 +103,26 @@ def restore(
         ),
     ] = None,
     psf: Annotated[
-        Path | None, Option(metavar="FILE", help="The blur kernel, as an image or .npy.")
+        list[Path] | None,
+        Option(
+            metavar="FILE",
+            help="The blur kernel, 2-D or 3-D, as an image or .npy. Repeat it for each channel.",
+        ),
     ] = None,
     mask: Annotated[
         Path | None, Option(metavar="FILE", help="White where pixels are missing.")
     ] = None,
     noise: Annotated[
         float | None, Option(metavar="STD", help="The noise level; 1 is white in integer images.")
+    ] = None,
+    gain: Annotated[
+        float | None, Option(metavar="E", help="A measurement's electrons per unit.")
+    ] = None,
+    read_noise: Annotated[
+        float | None, Option(metavar="E", help="A measurement's read noise, in electrons.")
+    ] = None,
+    offset: Annotated[
+        float | None, Option(metavar="VALUE", help="The value of no light, with --read-noise.")
     ] = None,
     scale: Annotated[
         float, Option(metavar="FACTOR", help="Make the output so many times larger.")
@@ -114,7 +135,10 @@ def restore(
         Path | None, Option(metavar="FILE", help="Store the damage that is found, as .npz.")
     ] = None,
     method: Annotated[
-        str, Option(metavar="NAME", help="How to restore: fast, ufodm, bayes or tikhonov.")
+        str,
+        Option(
+            metavar="NAME", help="How to restore: fast, richardson-lucy, ufodm, bayes or tikhonov."
+        ),
     ] = "fast",
     prior: PriorName = "builtin",
     settings: Settings = None,
@@ -152,7 +176,7 @@ def restore(
     unmar restore scans/ -o clean/           a folder; run it again to resume
     unmar restore star.fits --psf psf.npy    a kernel that you know
     """
-    given: dict[str, Any] = locals() | {"settings": tuple(settings or ())}
+    given: dict[str, Any] = locals() | {"settings": tuple(settings or ()), "psf": tuple(psf or ())}
     from unmar.app import batch, cluster, finding, restoring
     from unmar.app.request import Request
 
@@ -175,7 +199,11 @@ def restore(
 
 @app.command()
 def identify(
-    inputs: Inputs, recursive: Recursive = False, device: Device = "auto", as_json: Json = False
+    inputs: Inputs,
+    recursive: Recursive = False,
+    content: Content = "auto",
+    device: Device = "auto",
+    as_json: Json = False,
 ) -> None:
     """Name the damage in each image, with probabilities.
 
@@ -187,10 +215,11 @@ def identify(
     from unmar.app import batch, finding
 
     def examine(path: Path) -> batch.Outcome:
-        found = pipeline.identify(path, device=device)
+        found = pipeline.identify(path, content=content, device=device)
         return batch.Outcome(found.record(), str(found))
 
     with _reporting():
+        pipeline.check_content(content)
         succeeded = batch.run(list(finding.find(inputs, recursive)), examine, as_json)
     raise typer.Exit(int(not succeeded))
 

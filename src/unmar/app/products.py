@@ -26,12 +26,21 @@ class Products:
         pages = result.pages or (result,)
         planned: dict[str, tuple[Path, Content]] = {"output": (path, result.picture)}
         for number, page in enumerate(pages, 1):
-            for name in ("psf", "mask") * (request.operator is None):
-                if getattr(page, name) is not None and getattr(request, name) is None:
+            for name in (("mask",) if page.channels else ("psf", "mask")) * (
+                request.operator is None
+            ):
+                if getattr(page, name) is not None and not getattr(request, name):
                     role = f"page{number}.{name}" if number > 1 else name
                     planned[role] = companion(path, role, getattr(page, name))
+        for number, channel in enumerate(result.channels, 1):
+            if channel.psf is not None and channel.psf_is_estimated:
+                role = f"channel{number}.psf" if number > 1 else "psf"
+                planned[role] = companion(
+                    path, role, *channel.psf.reshape(-1, *channel.psf.shape[-2:])
+                )
         for name in ("lower", "upper", "std") * request.uncertainty:
-            planned[name] = companion(path, name, *(getattr(page, name) for page in pages))
+            values = result.picture.map_of([getattr(page, name) for page in pages])
+            planned[name] = files.beside(path, f".{name}.tif"), values
         if result.history:
             sheet = np.asarray(views.history_sheet(result.history))
             planned["history"] = files.beside(path, ".history.png"), files.Picture(sheet)

@@ -13,18 +13,23 @@ from unmar import __version__, files, inputs, pipeline
 from unmar.app.ledger import digest
 from unmar.errors import InputError
 from unmar.files.operator import load_operator
+from unmar.operators.psf import normalised
 
 _FILE_OPTIONS = "format", "strip_metadata"
-_FLAGS = {"damage": "as", "settings": "set", "strip_metadata": "strip-metadata"}
+_FLAGS = {"damage": "as", "settings": "set"}
 
 
 @dataclass(frozen=True)
 class Request:
+    content: str = "auto"
     damage: str | None = None
-    psf: Path | None = None
+    psf: tuple[Path, ...] = ()
     mask: Path | None = None
     operator: Path | None = None
     noise: float | None = None
+    gain: float | None = None
+    read_noise: float | None = None
+    offset: float | None = None
     scale: float = 1
     method: str = "fast"
     prior: str = "builtin"
@@ -57,6 +62,8 @@ class Request:
         settings = parse_settings(self.settings)
         asked = {"uncertainty": self.uncertainty, "draws": self.draws, "settings": settings}
         pipeline.check_choices(self.method, self.boundary, **asked)
+        pipeline.check_content(self.content)
+        inputs.detector(self.gain, self.read_noise, self.offset, self.noise)
         options: dict[str, Any] = {
             name: getattr(self, name)
             for name in Request.__dataclass_fields__
@@ -67,14 +74,14 @@ class Request:
         )
         return options | {
             "damage": inputs.kinds(self.damage),
-            "psf": inputs.psf(self.psf),
+            "psf": [normalised(kernel) for kernel in inputs.psfs(self.psf)] or None,
             "mask": self.mask and inputs.plane(self.mask, "mask"),
             "operator": self.operator and load_operator(self.operator),
         }
 
     @property
     def files(self) -> list[Path]:
-        named = self.psf, self.mask, self.operator, Path(self.prior)
+        named = *self.psf, self.mask, self.operator, Path(self.prior)
         return [path for path in named if path and path.is_file()]
 
     @cached_property
@@ -88,8 +95,8 @@ class Request:
         """The shell command that does this to one input, with paths that are fit to be shared."""
         words, shown = ["unmar", "restore"], discreet(source)
         for name, default in Request.__dataclass_fields__.items():
-            value, flag = getattr(self, name), _FLAGS.get(name, name)
-            for item in value if name == "settings" else [value] * (value != default.default):
+            value, flag = getattr(self, name), _FLAGS.get(name, name.replace("_", "-"))
+            for item in value if isinstance(value, tuple) else [value] * (value != default.default):
                 text = discreet(item) if isinstance(item, Path) or name == "prior" else str(item)
                 words += [f"--{flag}"] if item is True else [f"--{flag}", text]
         return shlex.join([*words, *["--"] * shown.startswith("-"), shown])

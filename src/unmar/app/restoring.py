@@ -15,6 +15,7 @@ from unmar.app.outputs import Outputs
 from unmar.app.products import Products
 from unmar.app.request import Request
 from unmar.errors import InputError
+from unmar.files.operator import save_operator
 from unmar.priors import load_prior
 from unmar.result import Result
 
@@ -73,11 +74,11 @@ class Restorer:
             return partial(self._outcome, source, entry, "Already done:")
         picture = files.read(source)
         picture = picture.stripped() if self.request.strip_metadata else picture
-        path = self._outputs.image(source, picture)
+        self._outputs.image(source, picture)  # Refuses a place that is taken before any work.
         wait = (
             submit(picture, self._options) if submit else partial(compute, picture, self._options)
         )
-        return lambda: self._finish(source, path, wait(), fingerprint)
+        return lambda: self._finish(source, wait(), fingerprint)
 
     def close(self) -> list[Path]:
         """Tidy up after any earlier, killed run. Returns the indexes of a batch's reports."""
@@ -96,7 +97,9 @@ class Restorer:
                 self._outputs.write({root / _INDEX: report.index(finished, root)})
         return [root / _INDEX for root in trees]
 
-    def _finish(self, source: Path, path: Path, result: Result, fingerprint: str) -> Outcome:
+    def _finish(self, source: Path, result: Result, fingerprint: str) -> Outcome:
+        path = self._outputs.image(source, result.picture)  # Counts may have become floats.
+        operator = self.operator_file and result.operator
         products = Products.of(result, self.request, source, path)
         note, verb = self._outputs.note(source), "Replaced" if path.exists() else "Wrote"
         removed, kept = self._outputs.write(products.contents, source)
@@ -110,8 +113,8 @@ class Restorer:
             words=f"{result} Took {result.seconds:.1f} s.",
         )
         with atomic.restricted(atomic.Access.of(source)):
-            if self.operator_file:
-                result.save_operator(self.operator_file)
+            if self.operator_file and operator:
+                save_operator(self.operator_file, operator)
             ledger.write(note, entry)
         remarks = {
             "removed the earlier result's {}": [where.name for where in removed],

@@ -136,11 +136,11 @@ class _Actions:
                 raise InputError(f"past {MOST_PIXELS // 10**6} megapixels, use unmar restore")
             mask = _painted_mask(painted, picture.pixels.shape[:2])
             request = Request(
-                "+".join(damage) or None, scale=scale, prior=self.prior.name, report=True
+                damage="+".join(damage) or None, scale=scale, prior=self.prior.name, report=True
             )
             options: dict[str, Any] = {"mask": mask, "prior": self.prior, "device": self.device}
             result = pipeline.restore(picture, **request.options | options)
-        suffix = files.lossless_suffix(name, picture)
+        suffix = files.lossless_suffix(name, result.picture)
         output = Path(tempfile.mkdtemp(dir=self.folder)) / f"{files.stem_of(name)}.restored{suffix}"
         strokes = dict([] if mask is None else [companion(output, "mask", mask)])
         request = replace(request, mask=next((Path(path.name) for path in strokes), None))

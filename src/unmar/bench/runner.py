@@ -25,7 +25,7 @@ from unmar.priors import Hint, Prior, load_prior
 
 # Name: the arguments of `restore`.
 VARIANTS: dict[str, dict[str, Any]] = {
-    **{method: {"method": method} for method in pipeline.METHODS},
+    **{method: {"method": method} for method in pipeline.METHODS if method != "richardson-lucy"},
     "fast-draw": {"method": "fast", "draws": 1},
     "ufodm-travel": {"method": "ufodm", "settings": {"travel_repeats": 3}},
     "ufodm-langevin": {"method": "ufodm", "settings": {"update": "langevin"}},

@@ -6,8 +6,10 @@ from unmar.files.picture import (
     MOST_PIXELS,
     Metadata,
     Picture,
+    Place,
     check_size,
     from_array,
+    places_of,
     stacked,
 )
 from unmar.files.pillow import from_pillow
@@ -27,6 +29,7 @@ __all__ = [
     "SUFFIXES",
     "Metadata",
     "Picture",
+    "Place",
     "beside",
     "check_regular",
     "check_size",
@@ -36,6 +39,7 @@ __all__ = [
     "from_pillow",
     "left_out",
     "lossless_suffix",
+    "places_of",
     "read",
     "stacked",
     "stem_of",

@@ -34,9 +34,7 @@ class Encoding:
     @property
     def unit(self) -> float:
         """A tensor's 1 in the units of noise levels: the type's range for integers, else 1."""
-        if self.dtype.kind == "f":
-            return self.span
-        return self.span / (np.iinfo(self.dtype).max - float(np.iinfo(self.dtype).min))
+        return self.span / range_of(self.dtype)[1]
 
     @property
     def hidden(self) -> np.ndarray | None:
@@ -90,14 +88,10 @@ class Encoding:
 def encode(pixels: np.ndarray, metadata: Metadata | None = None) -> tuple[Tensor, Encoding]:
     """For pixels (height, width) or (height, width, channels): grey or RGB, then perhaps alpha."""
     pixels = 255 * pixels.astype(np.uint8) if pixels.dtype == bool else pixels
-    if pixels.dtype.kind not in "uif":
-        raise InputError(f"pixels must be real numbers, not {pixels.dtype}")
-    if pixels.ndim not in (2, 3) or pixels.shape[2:] > (4,) or not pixels.size:
-        raise InputError(f"expected (height, width) or (height, width, 1 to 4), got {pixels.shape}")
-    check_size(*pixels.shape[:2])
+    check_pixels(pixels)
     layout = metadata.tiff if metadata else TiffLayout()
     layout = replace(layout, mask=layout.mask_for(pixels.shape))
-    gaps, invalid = _gaps(pixels, layout.no_data), None
+    gaps, invalid = gaps_of(pixels, layout.no_data), None
     usable = np.isfinite(pixels) if gaps is None else np.isfinite(pixels) & ~gaps
     if not usable.all():
         invalid = np.asarray(~np.atleast_3d(usable).all(2))
@@ -116,7 +110,24 @@ def encode(pixels: np.ndarray, metadata: Metadata | None = None) -> tuple[Tensor
     return _scaled(colours, black, span), encoding
 
 
-def _gaps(pixels: np.ndarray, mark: float | None) -> np.ndarray | None:
+def check_pixels(pixels: np.ndarray, most_channels: float = 4) -> None:
+    if pixels.dtype.kind not in "buif":
+        raise InputError(f"pixels must be real numbers, not {pixels.dtype}")
+    if pixels.ndim not in (2, 3) or pixels.shape[2:] > (most_channels,) or not pixels.size:
+        raise InputError(f"expected (height, width) or (height, width, 1 to 4), got {pixels.shape}")
+    check_size(*pixels.shape[:2])
+
+
+def range_of(dtype: np.dtype) -> tuple[float, float]:
+    """The values that are 0 and, above that, 1 in the units of noise levels."""
+    if dtype.kind == "f":
+        return 0, 1
+    limits = np.iinfo(dtype)
+    return limits.min, limits.max - float(limits.min)
+
+
+def gaps_of(pixels: np.ndarray, mark: float | None) -> np.ndarray | None:
+    """True where a value is the mark for no data."""
     if mark is None:
         return None
     if pixels.dtype.kind == "f":

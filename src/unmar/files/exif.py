@@ -43,6 +43,13 @@ def orientation(data: bytes | None) -> int | None:
     return tag.number if tag else None
 
 
+def is_from_camera(data: bytes | None) -> bool:
+    """Whether it holds a photograph's exposure. Microscopes also state a make and a model."""
+    return bool(
+        data and {Base.FNumber, Base.ISOSpeedRatings, Base.FocalLength} & _tags(data).keys()
+    )
+
+
 def is_adobe_rgb(data: bytes | None) -> bool:
     """Cameras say so by the interoperability index, and embed no profile."""
     source = Directories(data or b"")

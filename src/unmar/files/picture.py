@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +13,41 @@ from unmar.errors import InputError
 from unmar.files import exif, xmp
 from unmar.files.directories import Tag
 
+if TYPE_CHECKING:
+    from unmar.files.hyperstacks import Hyperstack
+
 MOST_PIXELS, MOST_PAGES = 175_000_000, 65_535
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a page lies in its file: which series, and its time, depth and channel there.
+
+    Unless `is_depth`, z counts along an axis that the file does not name.
+    """
+
+    series: int = 0
+    t: int = 0
+    z: int = 0
+    c: int = 0
+    is_depth: bool = False
+
+
+def places_of(axes: str, sizes: Sequence[int], series: int = 0) -> list[Place]:
+    """For the pages of an array, in order. Axes other than Z and C count as time.
+
+    With no Z, the last axis that is not T or C may yet be depth.
+    """
+    unnamed = [n for n, axis in enumerate(axes) if axis not in "TC" and sizes[n] > 1]
+    depth = axes.index("Z") if "Z" in axes else max(unnamed, default=None)
+    roles = ["z" if n == depth else "c" if axis == "C" else "t" for n, axis in enumerate(axes)]
+    places = []
+    for index in np.ndindex(*sizes):
+        numbers = dict.fromkeys("tzc", 0)
+        for role, number, size in zip(roles, index, sizes, strict=True):
+            numbers[role] = numbers[role] * size + number
+        places.append(Place(series, numbers["t"], numbers["z"], numbers["c"], "Z" in axes))
+    return places
 
 
 @dataclass(frozen=True)
@@ -23,6 +57,7 @@ class TiffLayout:
     `extra_samples` is set if they are not simply colour and alpha. `white` is the largest value
     of a depth such as 12 bits. `no_data` is the value that marks a gap, and `mask` is false where
     a mask page hides the picture. `tags` are carried along, and describe pixels of `shape`.
+    `hyperstack` states the axes of the pages.
     """
 
     photometric: str | None = None
@@ -32,6 +67,7 @@ class TiffLayout:
     mask: np.ndarray | None = None
     tags: dict[int, Tag] = field(default_factory=dict)
     shape: tuple[int, ...] | None = None
+    hyperstack: "Hyperstack | None" = None
 
     def mask_for(self, shape: tuple[int, ...]) -> np.ndarray | None:
         return None if self.mask is None else stretched(self.mask, shape)
@@ -44,6 +80,10 @@ class Metadata:
     `compression` is set for JPEG files only. `fits` is a FITS file's list of units, and `scale` is
     how many times larger the pixels are than these describe. `colour` holds the PNG chunks that
     state colour without a profile, and `access` says who may read the file.
+
+    `content` is "photo" or "measurement" if the type of file shows which. `is_flux` says that a
+    value is the light in a pixel, and not the light per area. `variance` is what the file states
+    for each pixel. A FITS result records `std`, in the data's units, and `history`.
     """
 
     icc_profile: bytes | None = None
@@ -58,10 +98,16 @@ class Metadata:
     colour: dict[bytes, bytes] = field(default_factory=dict)
     tiff: TiffLayout = field(default_factory=TiffLayout)
     access: Access | None = None
+    content: str | None = None
+    place: Place | None = None
+    is_flux: bool = False
+    variance: np.ndarray | None = None
+    std: np.ndarray | None = None
+    history: tuple[str, ...] = ()
 
     def restored(self, scale: float) -> "Metadata":
         dpi = self.dpi and (scale * self.dpi[0], scale * self.dpi[1])
-        return replace(self, compression=None, dpi=dpi, scale=self.scale * scale)
+        return replace(self, compression=None, variance=None, dpi=dpi, scale=self.scale * scale)
 
     def stripped(self) -> "Metadata":
         """Only what is needed to show and measure the pixels: nothing of who, where or when."""
@@ -97,7 +143,25 @@ class Picture:
         return stacked([replace(page, metadata=change(page)) for page in self.pages])
 
     def stripped(self) -> "Picture":
-        return self.with_metadata(lambda page: page.metadata.stripped())
+        stack = self.metadata.tiff.hyperstack
+        stack = stack and stack.stripped()
+
+        def bare(page: Picture) -> Metadata:
+            metadata = page.metadata.stripped()
+            return replace(metadata, tiff=replace(metadata.tiff, hyperstack=stack))
+
+        return self.with_metadata(bare)
+
+    def map_of(self, planes: Sequence[np.ndarray]) -> "Picture":
+        """Other values for each page, with nothing of the metadata but the axes and pixel size."""
+        pages = []
+        for page, plane in zip(self.stripped().pages, planes, strict=True):
+            old = page.metadata
+            layout = TiffLayout(
+                old.tiff.photometric, old.tiff.extra_samples, hyperstack=old.tiff.hyperstack
+            )
+            pages.append(Picture(plane, Metadata(dpi=old.dpi, tiff=layout, place=old.place)))
+        return stacked(pages)
 
 
 def stacked(pages: Sequence[Picture]) -> Picture:

@@ -21,7 +21,7 @@ def read(path: Path | str) -> Picture:
     check_regular(path)
     try:
         with warnings.catch_warnings(action="ignore"):
-            picture, access = _reader(path)(path), Access.of(path)
+            picture, access = (reader := _reader(path))(path), Access.of(path)
     except InputError:
         raise
     except UnidentifiedImageError:
@@ -31,7 +31,11 @@ def read(path: Path | str) -> Picture:
     except Exception as error:  # Each decoder has its own exceptions for a broken file.
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         raise InputError(f"cannot be decoded: {cause}") from None
-    return picture.with_metadata(lambda page: replace(page.metadata, access=access))
+    is_camera = reader in (raw.read, heif.read_avif, heif.read_heic, jpegxl.read)
+    content = "photo" if is_camera or picture.metadata.compression else picture.metadata.content
+    return picture.with_metadata(
+        lambda page: replace(page.metadata, access=access, content=content)
+    )
 
 
 def check_regular(path: Path) -> None:

@@ -12,7 +12,7 @@ from PIL.ExifTags import Base
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from unmar.errors import InputError
-from unmar.files import tiff_tags, xmp
+from unmar.files import hyperstacks, tiff_tags, xmp
 from unmar.files.directories import Directories
 from unmar.files.picture import (
     Picture,
@@ -42,7 +42,9 @@ def read(path: Path) -> Picture:
         whole = file.series[0] if len(pages) == 1 and file.series[0].is_truncated else None
         counts = [(whole or page).size // max(page.size, 1) * page.imagedepth for page in pages]
         check_pages(sum(counts))
-        check_size(sum(n * prod(page.shaped[2:4]) for n, page in zip(counts, pages, strict=True)))
+        # Four samples count as one pixel.
+        sizes = [prod(page.shaped[2:4]) * -(-page.samplesperpixel // 4) for page in pages]
+        check_size(sum(n * size for n, size in zip(counts, sizes, strict=True)))
         stated = (file.imagej_metadata or {}).get("images", 1)
         is_bare = len(pages) == 1 and pages[0].is_contiguous and sum(counts) < stated
         if is_bare and pages[0].dataoffsets[0] + stated * pages[0].nbytes > size:
@@ -53,6 +55,9 @@ def read(path: Path) -> Picture:
                 pictures[-1] = _masked(pictures[-1], page)
             else:
                 pictures += _pictures(path, source, page, whole)
+        text = source.tags(source.first).get(Base.ImageDescription)
+        if text and pictures:
+            pictures = hyperstacks.placed(file, text.values.tobytes().rstrip(b"\0"), pictures)
     return stacked(pictures)
 
 
@@ -82,7 +87,8 @@ def _masked(picture: Picture, page: tifffile.TiffPage) -> Picture:
 def _pictures(
     path: Path, source: Directories, page: tifffile.TiffPage, series: Any
 ) -> list[Picture]:
-    if page.samplesperpixel > 4 + (page.photometric == PHOTOMETRIC.SEPARATED):
+    most = 4 + (page.photometric == PHOTOMETRIC.SEPARATED)
+    if page.samplesperpixel > most and page.photometric != PHOTOMETRIC.MINISBLACK:
         raise InputError(f"has {page.samplesperpixel} samples a pixel; save them as pages")
     ours = [PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB]
     bits = int(np.max(page.bitspersample))
@@ -101,7 +107,9 @@ def _pictures(
         stored = stored.reshape(-1, page.imagelength, page.imagewidth, page.samplesperpixel)
         planes, is_upright = [_as_light(plane, page) for plane in stored], False
     is_ink, tags = page.photometric == PHOTOMETRIC.SEPARATED, source.tags(page.offset)
-    metadata = tiff_tags.described(source, page.offset, keeps_layout and not is_ink)
+    metadata = tiff_tags.described(
+        source, page.offset, keeps_layout and not is_ink and not page.is_ome
+    )
     stated = tags[Base.Orientation].number if Base.Orientation in tags else None
     orientation = 1 if is_upright else stated or xmp.orientation(metadata.xmp) or 1
     layout = replace(

@@ -16,6 +16,8 @@ def write(file: BinaryIO, picture: Picture, software: str) -> None:
     with tifffile.TiffWriter(stream, byteorder=">" if order == ">" else "<") as writer:
         for page in picture.pages:
             trees.append(tiff_tags.to_write(page, is_first=not trees))
+            if len(trees) == 1 and (stack := picture.metadata.tiff.hyperstack):
+                trees[0] |= stack.tags(picture.pages)
             if exif.maker_note(trees[-1]):  # Its offsets hold if its block starts the file.
                 writer.filehandle.write(block[8:])
             options: dict[str, Any] = {"compression": "zlib", "compressionargs": {"level": 1}}
@@ -41,11 +43,12 @@ def write(file: BinaryIO, picture: Picture, software: str) -> None:
 
 def _labels(page: Picture) -> dict[str, Any]:
     metadata, layout = page.metadata, page.metadata.tiff
-    photometric = layout.photometric or ("rgb" if page.channels > 2 else "minisblack")
+    photometric = layout.photometric or ("rgb" if page.channels in (3, 4) else "minisblack")
+    extras = [0] * (page.channels - 1) if page.channels > 4 else [2] * (1 - page.channels % 2)
     return {
         "photometric": photometric,
         "planarconfig": "contig" if page.channels > 1 else None,
-        "extrasamples": layout.extra_samples or (None if page.channels % 2 else ["unassalpha"]),
+        "extrasamples": layout.extra_samples or extras or None,
         "iccprofile": colour.profile(metadata, photometric != "rgb"),
         "resolution": metadata.dpi_below(2**32 - 1),
     }

@@ -116,6 +116,7 @@ def _obstacle(kind: Format, picture: Picture) -> str | None:
         "a mask page": kind is not _TIFF and any(x.mask is not None for x in layouts),
         "channels that are neither colour nor alpha": layouts[0].extra_samples and kind.types,
         "values that count from white": layouts[0].photometric == "miniswhite" and kind.types,
+        f"{picture.channels} channels": picture.channels > 4 and kind.types,
         "alpha": picture.channels in (2, 4) and not kind.has_alpha,
         f"more than {kind.longest} px a side": max(pixels.shape, default=0) > kind.longest,
         "XMP or IPTC of over 64 KB": kind is _JPEG and not jpeg.fits(picture.metadata),

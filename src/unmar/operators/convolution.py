@@ -18,7 +18,7 @@ _DIRECT_TAPS = 14
 
 
 class Convolution(Operator):
-    """y[i] = sum_j psf[j] x[i + size // 2 - j], in one or two dimensions.
+    """y[i] = sum_j psf[j] x[i + size // 2 - j], in one, two or three dimensions.
 
     `shape` is the shape of y. `boundary` says what x is beyond the frame: "zero", "periodic",
     "reflexive", "mirror" and "nearest" are NumPy's constant, wrap, symmetric, reflect and edge.
@@ -156,8 +156,8 @@ def _cheap_factors(psf: Tensor, dimensions: int) -> list[Tensor]:
 def _check(psf: Tensor, shape: Shape, boundary: str) -> None:
     if boundary not in BOUNDARIES:
         raise InputError(f"unknown boundary {boundary!r}; choose from {', '.join(BOUNDARIES)}")
-    if len(shape) not in (1, 2) or min(shape) < 1:
-        raise InputError(f"the shape must be one or two positive sizes, not {shape}")
+    if len(shape) not in (1, 2, 3) or min(shape) < 1:
+        raise InputError(f"the shape must be one, two or three positive sizes, not {shape}")
     if psf.ndim < len(shape) or not prod(psf.shape):
         raise InputError(f"a PSF of shape {tuple(psf.shape)} does not suit signals of {shape}")
     if not psf.isfinite().all():

@@ -1,5 +1,8 @@
 """Richardson and Lucy's deconvolution, for light that may have been clipped."""
 
+from collections.abc import Iterator
+from itertools import count, islice
+
 import torch
 from torch import Tensor
 
@@ -7,16 +10,36 @@ from unmar.operators import Operator
 
 
 def richardson_lucy(blur: Operator, y: Tensor, clipped: Tensor, x: Tensor, rounds: int) -> Tensor:
-    """Raise the Poisson likelihood of y, from the estimate x, keeping it positive.
+    """The estimate after so many of `iterations`, for (batch, channels, height, width)."""
+    estimates = iterations(blur, y, x, torch.ones_like(y[:, :1]), clipped=clipped)
+    return next(islice(estimates, rounds, None))
 
-    Where `clipped` is true, y is only a lower bound. Each round starts beyond the last, as in
-    Nesterov's method.
+
+def iterations(
+    blur: Operator,
+    y: Tensor,
+    x: Tensor,
+    weights: Tensor | None = None,
+    background: Tensor | None = None,
+    clipped: Tensor | None = None,
+    momentum: float = 0.9,
+) -> Iterator[Tensor]:
+    """x, and then positive estimates that raise the Poisson likelihood of y = blur(x) + background.
+
+    Each pixel counts by its weight. Where `clipped` is true, y is only a lower bound. With
+    `momentum`, each round starts beyond the last, as in Nesterov's method.
     """
-    coverage = blur.adjoint(torch.ones_like(y[:, :1])).clamp_min(0.05)
+    coverage = blur.adjoint(torch.ones_like(y) if weights is None else weights).clamp_min(0.05)
     x = last = x.clamp_min(1e-3)
-    for index in range(rounds):
-        ahead, last = x * (x / last).clamp_(0.5, 2) ** (0.9 * index / (index + 3)), x
-        lack = y / blur(ahead).clamp_min_(1e-4) - 1
-        lack = torch.where(clipped, lack.relu(), lack)
-        x = (ahead * (1 + blur.adjoint(lack) / coverage).clamp_min_(0.1)).clamp_min_(1e-5)
-    return x
+    for index in count():
+        yield x
+        ahead, last = (
+            x * (x / last).clamp_(0.5, 2) ** (momentum * index / (index + 3)) if momentum else x,
+            x,
+        )
+        expected = blur(ahead) if background is None else blur(ahead).add_(background)
+        lack = (y / expected.clamp_min_(1e-4)).sub_(1)
+        del expected
+        lack = lack if clipped is None else torch.where(clipped, lack.relu(), lack)
+        lack = lack if weights is None else lack.mul_(weights)
+        x = (blur.adjoint(lack) / coverage).add_(1).clamp_min_(0.1).mul_(ahead).clamp_min_(1e-5)
