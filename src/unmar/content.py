@@ -1,15 +1,68 @@
 """Telling a photograph, to be looked at, from a measurement, whose values must stay true."""
 
+from dataclasses import replace
+from math import inf
+
 import numpy as np
 
 from unmar import files
+from unmar.damage import Blur
+from unmar.errors import InputError
 from unmar.files import exif
-from unmar.methods.counts import noise
+from unmar.methods.counts import Detector, noise
+from unmar.options import Options
 
 CONTENTS = "auto", "photo", "measurement"
 _MOST_PAGES, _MOST_SIDE = 4, 1024
 # A value this many times white is no part of a photograph.
 _FAR = 4
+
+
+def check(content: str) -> None:
+    if content not in CONTENTS:
+        raise InputError(f"unknown content {content!r}; use {', '.join(CONTENTS)}")
+
+
+def choose(
+    picture: files.Picture, content: str, options: Options, has_axes: bool = False
+) -> tuple[str, Options]:
+    """By the user's word, then by what the options need, and then by the image.
+
+    Sparse data mimics a photograph's damage, so the options that come back may rule that out.
+    """
+    check(content)
+    needs, looks = _needs(options, has_axes), of(picture)
+    chosen = next((kind for kind in needs if needs[kind]), looks) if content == "auto" else content
+    if request := needs["photo" if chosen == "measurement" else "measurement"]:
+        kind = "photographs" if chosen == "measurement" else "measurements"
+        why = f"the content is {chosen}" if content != "auto" else f"{needs[chosen]} is not"
+        raise InputError(f"{request} is only for {kind}, and {why}")
+    if chosen == "photo" != looks and options.kinds is None:
+        may_guess = content == "photo" and not _is_sparse(picture)
+        options = options if may_guess else replace(options, kinds=frozenset())
+    return chosen, options
+
+
+def _needs(options: Options, has_axes: bool) -> dict[str, str | None]:
+    """For each content, a request that only it can meet, if one was made."""
+    saved, method, psfs = options.saved, options.method, options.psfs
+    blur = saved.stages.find(Blur) if saved else None
+    stated = (saved.kinds if saved else options.kinds) or frozenset()
+    requests = {
+        "measurement": {
+            f"the {method} method": method == "richardson-lucy",
+            "a gain or read noise": options.detector != Detector(),
+            "a 3-D PSF or several PSFs": len(psfs) > 1 or any(psf.ndim == 3 for psf in psfs),
+            "naming the axes": has_axes,
+        },
+        "photo": {
+            f"the {method} method": method not in ("fast", "richardson-lucy"),
+            "drawing restorations": options.draws > 0,
+            "undoing JPEG or enlargement": bool(stated & {"jpeg", "lowres"}),
+            "a blur with a gamma": bool(blur and blur.gamma != 1),
+        },
+    }
+    return {kind: next(filter(made.get, made), None) for kind, made in requests.items()}
 
 
 def of(picture: files.Picture) -> str:
@@ -33,7 +86,7 @@ def of(picture: files.Picture) -> str:
     return "photo" if _is_photograph(values, pixels.dtype, is_file_of_floats) else "measurement"
 
 
-def is_sparse(picture: files.Picture) -> bool:
+def _is_sparse(picture: files.Picture) -> bool:
     """Whether it is a few sources on a plain background, as a star field is."""
     values = _sample(picture)
     return bool(np.isfinite(values).any()) and _is_mostly_background(values)
@@ -53,7 +106,7 @@ def extremes(pixels: np.ndarray) -> np.ndarray | None:
 
 
 def _sample(picture: files.Picture) -> np.ndarray:
-    """(pages, channels, height, width) from the middle of a few pages, without any alpha."""
+    """(pages, channels, height, width) from a few pages, thinned if large, without any alpha."""
     pages = [page.pixels for page in picture.pages if page.pixels.shape == picture.pixels.shape]
     step = max(picture.pixels.shape[:2]) // _MOST_SIDE + 1
     some = [np.atleast_3d(page)[::step, ::step] for page in pages[:: len(pages) // _MOST_PAGES + 1]]
@@ -68,24 +121,20 @@ def _is_photograph(values: np.ndarray, dtype: np.dtype, is_file_of_floats: bool)
     if dtype.kind == "u" and _on_levels(finite, 257) and finite.max() <= 65535:
         return True
     if dtype.kind == "u" and is_colour:
-        return not _is_mostly_background(values)
+        return not _is_mostly_background(values, 65535)
     if white is None:
         return False
     finite = finite[np.abs(finite) <= _FAR * white]
     if _on_levels(finite, white / 255) and 0 <= finite.min() <= finite.max() <= white:
-        # These are the levels of an 8-bit picture, unless they are counts.
-        if white == 1 or is_colour:
-            return True
-        found = noise.estimate(values[:, 0])
-        is_counts = (
-            abs(found.variance - found.level) < 0.2 * found.level and 0.6 < found.slope < 1.5
-        )
-        return not is_counts and not (finite.min() > 25 and _is_mostly_background(values))
+        return white == 1 or is_colour or not _is_counts(values[:, 0])
     if values.shape[1] == 3 and not is_colour:
         return False
     if is_file_of_floats and not is_colour and not (white == 1 and _on_levels(finite, 1 / 65535)):
         return False  # Instruments write such files, and cameras and editors do not.
-    return not _is_mostly_background(values) and (is_colour or not _has_shot_noise(values[:, 0]))
+    # Skies lie between 25 and 255 more often than photographs of nothing much do.
+    if _is_mostly_background(values, inf if white == 255 else white):
+        return False
+    return is_colour or not _has_shot_noise(values[:, 0])
 
 
 def _white(values: np.ndarray, dtype: np.dtype) -> float | None:
@@ -105,36 +154,35 @@ def _on_levels(values: np.ndarray, step: float) -> bool:
 
 def _channels_agree(values: np.ndarray) -> bool:
     """The colours of a photograph have their edges in common. Stains and filters need not."""
-    edges = np.nan_to_num(
-        np.concatenate(
-            [
-                (values[..., 4:] - values[..., :-4]).swapaxes(0, 1).reshape(3, -1),
-                (values[..., 4:, :] - values[..., :-4, :]).swapaxes(0, 1).reshape(3, -1),
-            ],
-            1,
-        )
-    )
+    planes = values.swapaxes(0, 1)
+    steps = (x[..., 4:] - x[..., :-4] for x in (planes, planes.swapaxes(2, 3)))
+    edges = np.nan_to_num(np.hstack([step.reshape(3, -1) for step in steps]))
     limit = np.quantile(np.abs(edges), 0.99) if edges.size else 0
     products = (edges := edges.clip(-limit, limit)) @ edges.T
     sizes = np.sqrt(np.diag(products))
     return bool((products >= 0.2 * np.outer(sizes, sizes)).all())
 
 
-def _is_mostly_background(values: np.ndarray) -> bool:
-    """Nine tenths of the pixels hold little but noise, or are dark beside the brightest."""
+def _is_mostly_background(values: np.ndarray, white: float = inf) -> bool:
+    """Nine tenths of the pixels are dark beside the brightest, or dim and little but noise."""
     grey = np.nan_to_num(values, nan=float(np.nanmedian(values))).mean(1)
     low, high, top = np.quantile(grey, [0.05, 0.9, 0.998])
     step = np.median(np.abs(np.diff(grey))) if grey.shape[-1] > 1 else 0
-    return bool(high - low < max(4 * step, 0.08 * (top - low)))
+    dark = 0.08 if values.shape[1] == 1 else 0.02  # Many colour photographs have a black ground.
+    return bool(high - low < max(4 * step * (high < 0.25 * white), dark * (top - low)))
+
+
+def _is_counts(values: np.ndarray) -> bool:
+    """Whether the variance of the noise is the value itself, as it is for photons."""
+    found = noise.estimate(values)
+    return abs(found.variance - found.level) < 0.2 * found.level and 0.6 < found.slope < 1.5
 
 
 def _has_shot_noise(values: np.ndarray) -> bool:
     """Whether the noise is white, and its variance rises in step with the value."""
-    levels, variances, _ = noise.Blocks.of(values).curve().T
-    if len(levels) < 8 or variances.max() < 2.5 * variances.min():
+    blocks = noise.Blocks.of(values)
+    levels, variances, _ = blocks.curve().T
+    if len(levels) < 8 or np.median(blocks.power[0]) > 1.3 * np.median(blocks.power[2]):
         return False
-    found = noise.estimate(values)
-    return bool(
-        np.median(np.abs(found.at(levels) / variances - 1)) < 0.06
-        and found.at(levels[-1]) > 2 * found.at(levels[0])
-    )
+    line = noise.estimate(values).at(levels)
+    return bool(line[-1] > 2 * line[0] and np.median(np.abs(line / variances - 1)) < 0.1)

@@ -21,6 +21,7 @@ from unmar.files.encoding import Encoding
 from unmar.files.operator import load_operator
 from unmar.methods.counts import Detector
 from unmar.operators.psf import normalised
+from unmar.options import Options
 
 Source = str | Path | np.ndarray | Image.Image | Tensor | files.Picture
 _MOST_NOISE, _LARGEST_SCALE = 10, 32
@@ -65,21 +66,12 @@ def like(source: Source, pixels: np.ndarray) -> np.ndarray | Tensor:
     )
 
 
-def known_damage(
-    image: Tensor,
-    encoding: Encoding,
-    damage: str | Iterable[str] | None = None,
-    kernel: Source | None = None,
-    marks: Source | None = None,
-    operator: KnownDamage | None = None,
-    level: float | None = None,
-    scale: float = 1,
-    boundary: str = "unknown",
-) -> KnownDamage:
-    """Everything that is known about one image. Its NaN pixels count as marked missing."""
-    known = operator or KnownDamage(kinds(damage))
+def known_damage(image: Tensor, encoding: Encoding, options: Options) -> KnownDamage:
+    """Everything that is known about one photograph. Its NaN pixels count as marked missing."""
+    known, marks = options.saved or KnownDamage(options.kinds), options.mask
     saved, lost = known.stages.find(Blur), known.stages.find(Missing)
-    taps = psf(saved.psf if saved else kernel, tuple(image.shape[-2:]))
+    kernel = saved.psf if saved else next(iter(options.psfs), None)
+    taps, boundary = psf(kernel, tuple(image.shape[-2:])), options.boundary
     if lost and lost.estimated and known.kinds:
         # One scan's scratches are not another's, so they are sought again unless they are here too.
         known = replace(known, kinds=known.kinds - {"missing"}, open=frozenset({"missing"}))
@@ -92,9 +84,11 @@ def known_damage(
         *known.stages.only({"jpeg", "lowres"}),
         None if taps is None else replace(saved or Blur(taps), psf=taps, boundary=boundary),
         None if missing is None else Missing(missing, estimated=not is_given),
-        Shrinking(scale) if scale > 1 else None,
+        Shrinking(options.scale) if options.scale > 1 else None,
     )
-    return replace(known, stages=stages, noise=noise(level, encoding.unit), boundary=boundary)
+    return replace(
+        known, stages=stages, noise=noise(options.noise, encoding.unit), boundary=boundary
+    )
 
 
 def saved_operator(

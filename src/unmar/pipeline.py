@@ -12,21 +12,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from unmar import __version__, files, inputs, measuring, stacks
+from unmar import __version__, files, inputs, measuring, photographs, stacks
 from unmar import content as contents
-from unmar.damage import Blur, Missing
-from unmar.diagnosis import KnownDamage, diagnose
+from unmar.diagnosis import KnownDamage
 from unmar.errors import InputError
 from unmar.files import fits
-from unmar.files.encoding import Encoding, encode, range_of
-from unmar.files.picture import stretched
+from unmar.files.encoding import range_of
 from unmar.inputs import Source
-from unmar.methods.base import Job, Restored
 from unmar.operators import BOUNDARIES
-from unmar.operators.psf import normalised
+from unmar.options import Options
 from unmar.priors import Prior, load_prior
-from unmar.progress import track
-from unmar.result import Identification, Result, Snapshot, channels_of, findings, joined
+from unmar.result import Identification, Result, channels_of, joined
 
 # Each method, and which of `restore`'s requests it can meet.
 METHODS = {
@@ -36,8 +32,8 @@ METHODS = {
     "bayes": ("uncertainty",),
     "tikhonov": (),
 }
-MEASURING_METHODS = "fast", "richardson-lucy"
 MOST_DRAWS = 100
+_PATHS = {"photo": photographs, "measurement": measuring}
 
 
 @contextmanager
@@ -59,22 +55,9 @@ def _own_torch_settings() -> Iterator[None]:
 @_own_torch_settings()
 def identify(image: Source, *, content: str = "auto", device: str = "auto") -> Identification:
     """Say what happened to an image: a path, NumPy array, Pillow image or tensor."""
-    check_content(content)
-    picture, place = inputs.picture(image), inputs.device(device)
-
-    def identify_page(page: files.Picture) -> Identification:
-        tensor, encoding = encode(_tamed(page.pixels)[0], page.metadata)
-        known = inputs.known_damage(tensor, encoding, kinds)
-        tensor = _visible(tensor.to(place), encoding)
-        diagnosis = diagnose(tensor, known, page.metadata.compression, encoding.hidden)
-        return Identification(**findings(diagnosis, encoding.unit))
-
-    looks = contents.of(picture)
-    if (looks if content == "auto" else content) == "measurement":
-        found = measuring.identify(picture, measuring.Options(place))
-    else:
-        kinds = None if _may_guess(picture, looks, content) else "none"
-        found = [identify_page(page) for page in picture.pages]
+    picture = inputs.picture(image)
+    chosen, options = contents.choose(picture, content, Options(inputs.device(device)))
+    found: list[Identification] = _PATHS[chosen].identify(picture, options)
     if len(found) == 1:
         return found[0]
     return replace(found[0], pages=tuple(found), channels=channels_of(found))
@@ -135,102 +118,31 @@ def restore(
     """
     began = time.perf_counter()
     check_choices(method, boundary, uncertainty=uncertainty, draws=draws, settings=settings)
-    check_content(content)
     picture = inputs.picture(image) if axes is None else stacks.from_axes(inputs.array(image), axes)
-    scale, seed = inputs.scale(scale), inputs.whole_number(seed, "seed", 0)
-    sizes = [ceil(scale) ** 2 * prod(page.pixels.shape[:2]) for page in picture.pages]
-    files.check_size(sum(sizes))
-    kinds, psfs = inputs.kinds(damage), inputs.psfs(psf)
-    detector = inputs.detector(gain, read_noise, offset, noise)
-    saved = inputs.saved_operator(
-        operator.operator if isinstance(operator, Identification) else operator, damage, psf
+    saved = operator.operator if isinstance(operator, Identification) else operator
+    options = Options(
+        device=inputs.device(device),
+        saved=inputs.saved_operator(saved, damage, psf),
+        kinds=inputs.kinds(damage),
+        psfs=inputs.psfs(psf),
+        mask=None if mask is None else inputs.plane(mask, "mask"),
+        noise=noise,
+        detector=inputs.detector(gain, read_noise, offset, noise),
+        scale=inputs.scale(scale),
+        method=method,
+        boundary=boundary,
+        uncertainty=uncertainty,
+        draws=draws,
+        settings=settings or {},
+        seed=inputs.whole_number(seed, "seed", 0),
     )
-    needs = {
-        f"the {method} method": method == "richardson-lucy",
-        "a gain or read noise": (gain, read_noise) != (None, None),
-        "a 3-D PSF or several PSFs": len(psfs) > 1 or any(kernel.ndim == 3 for kernel in psfs),
-        "naming the axes": axes is not None,
-    }
-    looks = contents.of(picture)
-    chosen = _chosen(content, looks, needs, _needs_of_photographs(method, draws, kinds, saved))
+    files.check_size(ceil(scale) ** 2 * sum(prod(page.pixels.shape[:2]) for page in picture.pages))
     if scale > 1 and picture.metadata.fits is not None:
         fits.check_scalable(picture.metadata.fits)
-    prior, place = load_prior(prior), inputs.device(device)
-    if chosen == "measurement":
-        blur, lost = (
-            (saved.stages.find(Blur), saved.stages.find(Missing)) if saved else (None, None)
-        )
-        options = measuring.Options(
-            device=place,
-            kinds=kinds,
-            psfs=[normalised(kernel) for kernel in ([blur.psf] if blur else psfs)],
-            mask=lost.mask if lost and not lost.estimated and mask is None else inputs.mask(mask),
-            noise=noise,
-            detector=detector,
-            scale=scale,
-            method=method,
-            boundary=boundary,
-            uncertainty=uncertainty,
-            seed=seed,
-        )
-        result = joined([_recorded(page) for page in measuring.restore(picture, options, prior)])
-        return _like(image, axes, result)
-
-    module = import_module(f"unmar.methods.{method}")
-    if max(sizes) > (most := getattr(module, "MOST_PIXELS", files.MOST_PIXELS)):
-        raise InputError(f"the {method} method takes {most / 1e6:g} megapixels at most; crop it")
-    if draws * sum(sizes) > 4 * files.MOST_PIXELS:
-        raise InputError(f"{draws} draws of so large an image would not fit in memory")
-    if scale > 1 and picture.metadata.is_flux:
-        raise InputError("a FITS image keeps its flux at another scale only as a measurement")
-    if kinds is None and saved is None and not _may_guess(picture, looks, content):
-        kinds = frozenset()
-
-    def restore_page(page: files.Picture) -> Result:
-        tamed, extreme = _tamed(page.pixels)
-        tensor, encoding = encode(tamed, page.metadata)
-        kernel = files.Picture(psfs[0]) if psfs else None
-        known = inputs.known_damage(
-            tensor, encoding, kinds, kernel, mask, saved, noise, scale, boundary
-        )
-        tensor = _visible(tensor.to(place), encoding)
-        diagnosis = diagnose(tensor, known, page.metadata.compression, encoding.hidden)
-        job = Job(tensor, diagnosis, known, prior, uncertainty, seed, draws, settings or {})
-        restored = module.restore(job)
-        if restored.stages is not None:
-            diagnosis = replace(diagnosis, stages=restored.stages)
-        if scale != ceil(scale):
-            restored = restored.resized([round(scale * n) for n in tensor.shape[-2:]])
-        untouched = restored.image is tensor and page.pixels.dtype == encoding.dtype
-        pixels = page.pixels.copy() if untouched else encoding.pixels(restored.image)
-        if encoding.hidden is not None and pixels.shape == page.pixels.shape:
-            kept = (
-                encoding.hidden if encoding.invalid is None else encoding.hidden & ~encoding.invalid
-            )
-            pixels[kept] = page.pixels[kept]
-        if extreme is not None:
-            extreme = stretched(extreme, pixels.shape)
-            pixels[extreme] = stretched(page.pixels, pixels.shape)[extreme]
-        return Result(
-            **findings(diagnosis, encoding.unit),
-            **_extras(restored, encoding, image),
-            image=inputs.like(image, pixels),
-            picture=files.Picture(pixels, page.metadata.restored(scale)),
-            source=page,
-            method=method,
-            prior={"bayes": "lmrf", "tikhonov": "none"}.get(method, prior.name),
-            details=restored.details,
-            seed=seed,
-            seconds=time.perf_counter() - began,
-        )
-
-    pages = track(picture.pages, "pages") if picture.rest else [picture]
-    return joined([_recorded(restore_page(page)) for page in pages])
-
-
-def check_content(content: str) -> None:
-    if content not in contents.CONTENTS:
-        raise InputError(f"unknown content {content!r}; use {', '.join(contents.CONTENTS)}")
+    chosen, options = contents.choose(picture, content, options, has_axes=axes is not None)
+    pages = _PATHS[chosen].restore(picture, options, load_prior(prior))
+    result = joined([_recorded(page) for page in pages])
+    return replace(_like(image, axes, result), seconds=time.perf_counter() - began)
 
 
 def check_choices(method: str, boundary: str, **requests: Any) -> None:
@@ -249,51 +161,6 @@ def check_choices(method: str, boundary: str, **requests: Any) -> None:
         import_module("unmar.methods.ufodm").Settings.of(requests["settings"])
 
 
-def _needs_of_photographs(
-    method: str, draws: int, kinds: frozenset[str] | None, saved: KnownDamage | None
-) -> dict[str, bool]:
-    """Each request that only the path for photographs can meet, and whether it was made."""
-    blur = saved.stages.find(Blur) if saved else None
-    stated = (saved.kinds if saved else kinds) or frozenset()
-    return {
-        f"the {method} method": method not in MEASURING_METHODS,
-        "drawing restorations": draws > 0,
-        "undoing JPEG or enlargement": bool(stated & {"jpeg", "lowres"}),
-        "a blur with a gamma": bool(blur and blur.gamma != 1),
-    }
-
-
-def _chosen(
-    content: str, looks: str, to_measure: dict[str, bool], of_photos: dict[str, bool]
-) -> str:
-    """The user's word, then what the other requests need, and then what the image looks like."""
-    needs = {
-        kind: next((request for request, is_made in requests.items() if is_made), None)
-        for kind, requests in (("measurement", to_measure), ("photo", of_photos))
-    }
-    chosen = next((kind for kind in needs if needs[kind]), looks) if content == "auto" else content
-    if request := needs["photo" if chosen == "measurement" else "measurement"]:
-        kind = "photographs" if chosen == "measurement" else "measurements"
-        why = f"the content is {chosen}" if content != "auto" else f"{needs[chosen]} is not"
-        raise InputError(f"{request} is only for {kind}, and {why}")
-    return chosen
-
-
-def _may_guess(picture: files.Picture, looks: str, content: str) -> bool:
-    """Whether to look for a photograph's damage, which the sparse data of instruments mimics."""
-    return looks == "photo" or (content == "photo" and not contents.is_sparse(picture))
-
-
-def _tamed(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    """A photograph with its extreme values replaced from their neighbours, and where they are."""
-    if (extreme := contents.extremes(pixels)) is None:
-        return pixels, None
-    planes = np.moveaxis(np.atleast_3d(np.where(extreme | ~np.isfinite(pixels), 0, pixels)), 2, 0)
-    filled = Missing(np.atleast_3d(extreme).any(2)).filled(torch.from_numpy(planes.astype(float)))
-    filled = filled.movedim(0, 2).reshape(pixels.shape)
-    return np.where(extreme, filled.numpy(), pixels).astype(pixels.dtype), extreme
-
-
 def _recorded(page: Result) -> Result:
     """With its settings and its uncertainty, for a FITS file to hold."""
     lines = [f"version={__version__} content={page.content} method={page.method} seed={page.seed}"]
@@ -305,7 +172,7 @@ def _recorded(page: Result) -> Result:
         lines += [str(channel), " ".join(f"{k}={v}" for k, v in channel.settings.items())]
     lines += [] if page.channels else [f"noise={page.noise:.3g}"]
     std = None
-    if page.std is not None and not isinstance(page.std, torch.Tensor):
+    if isinstance(page.std, np.ndarray):
         dtype = page.source.pixels.dtype
         std = page.std if dtype.kind in "fb" else page.std * np.float32(range_of(dtype)[1])
     metadata = replace(page.picture.metadata, std=std, history=tuple(filter(None, lines)))
@@ -313,7 +180,7 @@ def _recorded(page: Result) -> Result:
 
 
 def _like(source: Source, axes: str | None, result: Result) -> Result:
-    """A measurement's result, with its arrays in the form of the source."""
+    """The result, with its arrays in the form of the source."""
 
     def shaped(values: Any) -> Any:
         if axes is None:
@@ -326,23 +193,5 @@ def _like(source: Source, axes: str | None, result: Result) -> Result:
         )
 
     arrays = {name: getattr(result, name) for name in ("image", "lower", "upper", "std")}
-    return replace(result, **{name: shaped(x) for name, x in arrays.items() if x is not None})
-
-
-def _visible(image: torch.Tensor, encoding: Encoding) -> torch.Tensor:
-    """The colour under transparent pixels is arbitrary, so it is replaced from their neighbours."""
-    hidden = encoding.hidden
-    return Missing(hidden).filled(image) if hidden is not None and 0 < hidden.mean() < 1 else image
-
-
-def _extras(restored: Restored, encoding: Encoding, source: Source) -> dict[str, Any]:
-    """What a method gave besides the image, in the user's units."""
-    maps = {n: encoding.measure(x, n != "std") for n, x in restored.uncertainty.items()}
-    return {
-        **{name: inputs.like(source, values) for name, values in maps.items()},
-        "draws": [inputs.like(source, encoding.pixels(draw)) for draw in restored.draws],
-        "history": [
-            Snapshot(step, sigma, encoding.pixels(noisy), encoding.pixels(clean), psf)
-            for step, sigma, noisy, clean, psf in restored.history
-        ],
-    }
+    changed = {name: shaped(x) for name, x in arrays.items() if x is not None}
+    return replace(result, **changed, draws=[shaped(draw) for draw in result.draws])

@@ -211,6 +211,7 @@ def identify(
     unmar identify photo.jpg
     unmar identify scans/ --json
     """
+    from unmar import content as contents
     from unmar import pipeline
     from unmar.app import batch, finding
 
@@ -219,7 +220,7 @@ def identify(
         return batch.Outcome(found.record(), str(found))
 
     with _reporting():
-        pipeline.check_content(content)
+        contents.check(content)
         succeeded = batch.run(list(finding.find(inputs, recursive)), examine, as_json)
     raise typer.Exit(int(not succeeded))
 

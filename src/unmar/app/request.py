@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from unmar import __version__, files, inputs, pipeline
+from unmar import content as contents
 from unmar.app.ledger import digest
 from unmar.errors import InputError
 from unmar.files.operator import load_operator
@@ -62,7 +63,7 @@ class Request:
         settings = parse_settings(self.settings)
         asked = {"uncertainty": self.uncertainty, "draws": self.draws, "settings": settings}
         pipeline.check_choices(self.method, self.boundary, **asked)
-        pipeline.check_content(self.content)
+        contents.check(self.content)
         inputs.detector(self.gain, self.read_noise, self.offset, self.noise)
         options: dict[str, Any] = {
             name: getattr(self, name)

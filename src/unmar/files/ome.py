@@ -49,7 +49,7 @@ def written(text: bytes, pages: Sequence[Picture]) -> bytes:
         for axis, size in zip("YX", values.shape, strict=False):
             old = int(pixels.getAttribute(f"Size{axis}"))
             if old != size and (length := pixels.getAttribute(f"PhysicalSize{axis}")):
-                pixels.setAttribute(f"PhysicalSize{axis}", repr(float(length) * old / size))
+                pixels.setAttribute(f"PhysicalSize{axis}", repr(float(length) / (size / old)))
             pixels.setAttribute(f"Size{axis}", str(size))
         kind = _TYPES.get(values.dtype.name, values.dtype.name)
         for name in ["BigEndian", *["SignificantBits"] * (kind != pixels.getAttribute("Type"))]:

@@ -32,6 +32,9 @@ def standard_deviation(
         # Without blur, an estimate is at worst about as wrong as the counts are.
         noise = torch.maximum(x, counts.values) * counts.dispersion
         variance = (variance + 0.05 * x * counts.dispersion).minimum(1.5 * noise + 1)
+    else:
+        # A source that is too faint to be detected leaves no trace in x.
+        variance += 2 * float((counts.psf**2).sum()) * expected * counts.dispersion
     if counts.weights is not None:
         lost = counts.weights == 0
         around = smoothed((counts.values - smoothed(counts.values, 2)).square(), 3)

@@ -10,6 +10,9 @@ _SIDE, _MOST_BLOCKS, _LEAST_BLOCKS, _BINS = 8, 20_000, 16, 12
 _FREQUENCY = np.add.outer(np.arange(_SIDE), np.arange(_SIDE))
 # The middle, high and highest frequencies of a block.
 _BANDS = [(low <= _FREQUENCY) & (high > _FREQUENCY) for low, high in ((4, 9), (9, 11), (11, 15))]
+# How much each pixel's variance adds to the two upper bands. The mean is weighted likewise.
+_SQUARES = fft.dct(np.eye(_SIDE), axis=0, norm="ortho") ** 2
+_WINDOW = _SQUARES.T @ (_FREQUENCY >= 9) @ _SQUARES / (_FREQUENCY >= 9).sum()
 # White noise has as much power in one band as in the next. Detail has more in the lower.
 _MOST_FALL = 1.35, 1.8
 
@@ -97,7 +100,9 @@ class Blocks:
         blocks = windows.reshape(-1, _SIDE, _SIDE).astype(np.float64)
         blocks = blocks[np.ptp(blocks, axis=(1, 2)) > 0]
         power = fft.dctn(blocks, axes=(1, 2), norm="ortho") ** 2
-        return cls(blocks.mean((1, 2)), np.stack([power[:, band].mean(1) for band in _BANDS]))
+        return cls(
+            (blocks * _WINDOW).sum((1, 2)), np.stack([power[:, band].mean(1) for band in _BANDS])
+        )
 
     def curve(self) -> np.ndarray:
         """Rows of level, variance and number of blocks, for each brightness that shows noise.

@@ -101,7 +101,7 @@ def _sample(values: np.ndarray, psf: np.ndarray | None) -> tuple[Any, ...]:
         depth = depth if psf is None else max(depth, len(psf))
         slabs = Tiling(depth, depth // 2, stride=1, full=True).windows((values.shape[1], 1))
         places = [(slab, *place) for slab, _ in slabs for place in places]
-    parts = [
+    parts: list[tuple[Any, ...]] = [
         (frame, *place) for frame in range(0, len(values), len(values) // 8 + 1) for place in places
     ]
     return max(parts, key=lambda part: values[part].std(dtype=np.float64))

@@ -4,13 +4,21 @@ Counts that are split at random give two independent images of the same light.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from math import inf
 
 import torch
 from torch import Tensor
 
-from unmar.methods.counts.estimators import Counts, Settings, plug_and_play, sieved, sources
+from unmar.methods.counts.estimators import (
+    Counts,
+    Settings,
+    plug_and_play,
+    sieved,
+    smoothed,
+    sources,
+)
 from unmar.priors import Prior
 
 MOST_ITERATIONS, MOST_PLAIN_ITERATIONS = 150, 500
@@ -43,9 +51,14 @@ class Split:
         kept = replace(counts, values=(counts.values - held_out).clamp_min(0))
         return cls(kept, held_out * ((1 - _HELD_OUT) / _HELD_OUT))
 
+    @cached_property
+    def weights(self) -> Tensor:
+        """Faint parts count for more than in a plain sum of squares, or one star would decide."""
+        weights = (smoothed(self.kept.values, 2) + 1).rsqrt()
+        return weights if self.kept.weights is None else weights * self.kept.weights
+
     def product(self, a: Tensor, b: Tensor) -> float:
-        weights = 1 if self.kept.weights is None else self.kept.weights
-        return float((a * b * weights).sum(dtype=torch.float64))
+        return float((a * b * self.weights).sum(dtype=torch.float64))
 
     def loss(self, expected: Tensor) -> float:
         error = expected - self.held_out
@@ -55,7 +68,7 @@ class Split:
 def select(split: Split, boundary: str, prior: Prior | None) -> Settings:
     """The best settings that a short search finds. With no prior, plain Richardson-Lucy's.
 
-    An unknown boundary is taken as reflexive, which keeps the total, unless that predicts worse.
+    An unknown boundary is taken as reflexive, which keeps the total, unless that is clearly worse.
     """
     first = Settings(boundary=boundary.replace("unknown", "reflexive"), plain=prior is None)
     tried: dict[Settings, tuple[float, int]] = {}
@@ -64,16 +77,19 @@ def select(split: Split, boundary: str, prior: Prior | None) -> Settings:
         tried.update({one: _stopped(split, one) for one in options if one not in tried})
         return min(options, key=tried.__getitem__)
 
-    best = best_of(first if prior is None else replace(first, sieve=1.0))
-    if prior is not None:
-        best, last = best_of(best, replace(best, on_sky=True)), None
-        while best != last:
-            place, last = _SIEVES.index(best.sieve), best
-            near = _SIEVES[max(place - 1, 0) : place + 2]
-            best = best_of(*(replace(best, sieve=sieve) for sieve in near))
+    def descended(best: Settings) -> Settings:
+        place = _SIEVES.index(best.sieve)
+        near = best_of(*(replace(best, sieve=s) for s in _SIEVES[max(place - 1, 0) : place + 2]))
+        return best if near == best else descended(near)
+
+    if prior is None:
+        best = best_of(first)
+    else:
+        best = descended(replace(first, sieve=1.0, on_sky=True))
+        best = descended(best_of(best, replace(best, on_sky=False)))
     if boundary == "unknown" and split.kept.psf is not None:
         other = best_of(replace(best, boundary="unknown"))
-        best = other if tried[other][0] < 0.99 * tried[best][0] else best
+        best = other if tried[other][0] < 0.95 * tried[best][0] else best
     loss, iterations = tried[best]
     best = replace(best, iterations=iterations)
     if split.kept.psf is None and split.loss(split.kept.values) < loss:
@@ -85,9 +101,10 @@ def _stopped(split: Split, settings: Settings) -> tuple[float, int]:
     """The least loss, and the number of iterations that reaches it."""
     blur, estimates = sources(split.kept, settings)
     most = MOST_PLAIN_ITERATIONS if settings.plain else MOST_ITERATIONS
-    best = inf, 0
+    best, due = (inf, 0), 1
     for index, found in enumerate(islice(estimates, 1, most + 1), 1):
-        if index < 8 or index % (index // 8 + 1) == 0 or index == most:
+        if index in (due, most):
+            due += index // 8 + 1
             best = min(best, (split.loss(blur(found) + settings.background(split.kept)), index))
         if index > 1.4 * best[1] + 4:
             break

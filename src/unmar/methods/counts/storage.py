@@ -24,15 +24,12 @@ def enlarged(plane: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     return (values + least).astype(plane.dtype)
 
 
-def fits_type(values: np.ndarray, dtype: np.dtype, noise: float) -> bool:
-    """Whether a type can hold restored values, which came from data with that noise."""
+def fits_type(dtype: np.dtype, noise: float, values: np.ndarray | None) -> bool:
+    """Whether a type is fine enough for data that had such noise, and can hold any values."""
+    if dtype.kind != "f" and 0 < noise < _LEAST_NOISE_TO_ROUND:
+        return False
     limits = (np.finfo if dtype.kind == "f" else np.iinfo)(dtype)
-    is_fine = dtype.kind == "f" or not 0 < noise < _LEAST_NOISE_TO_ROUND
-    return bool(
-        is_fine
-        and float(limits.min) - 0.5 < values.min()
-        and values.max() < float(limits.max) + 0.5
-    )
+    return values is None or float(limits.min) <= values.min() <= values.max() <= float(limits.max)
 
 
 def rounded(plane: np.ndarray, dtype: np.dtype) -> np.ndarray:
