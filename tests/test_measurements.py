@@ -11,7 +11,7 @@ from specimens import apertures, beads, cell, counted, galaxy, gaussian, richard
 import unmar
 from unmar import InputError, content, files
 from unmar.methods.counts import noise, restoration
-from unmar.operators import BOUNDARIES, Convolution
+from unmar.operators import BOUNDARIES, Convolution, convolution, volume
 from unmar.operators.psf import moffat
 
 PSF, SEEING = gaussian(1.4, 1.4), moffat(3, 3.5, 17)
@@ -74,7 +74,7 @@ def test_stars_keep_their_flux_have_no_rings_and_lie_in_their_intervals(psf):
     assert np.abs(apertures(result.image, PLACES) - given).max() < 250 + 0.01 * given.max()
     np.testing.assert_allclose(apertures(result.image, PLACES), given, rtol=0.06)
     assert result.image.sum() == pytest.approx(FIELD.sum(), rel=1e-4)
-    assert np.median(result.image) == pytest.approx(np.median(truth), abs=1.5)
+    assert result.image[30:42].mean() == pytest.approx(150, abs=1)
     assert result.image.min() > 100
     assert rms(result.image - truth) < rms(FIELD - truth)
     covered = (result.lower <= truth) & (truth <= result.upper)
@@ -207,13 +207,19 @@ def test_each_channel_may_have_its_own_psf():
 
 
 @pytest.mark.parametrize("boundary", BOUNDARIES)
-@pytest.mark.parametrize("size", [(1, 2, 3), (4, 3, 5)])
-def test_convolution_of_a_volume_and_its_adjoint(size, boundary):
+@pytest.mark.parametrize("size", [(1, 2, 3), (4, 3, 5), (13, 2, 2)])
+@pytest.mark.parametrize("large", [0, 10**6])
+def test_convolution_of_a_volume_and_its_adjoint(size, boundary, large, monkeypatch):
+    monkeypatch.setattr(convolution, "LARGE_VOLUME", large)
+    monkeypatch.setattr(volume, "_PIECE", 200)
     rng = np.random.default_rng(0)
     blur = Convolution(psf := rng.random(size), (5, 8, 7), boundary)
     x, y = rng.random(blur.input_shape), rng.random(blur.output_shape)
     np.testing.assert_allclose(blur(x), convolve(x, psf, boundary))
     assert np.vdot(blur(x), y) == pytest.approx(np.vdot(x, blur.adjoint(y)))
+    batch = torch.tensor(np.stack([x, x]), requires_grad=True)
+    (blur(batch) * torch.tensor(y)).sum().backward()
+    np.testing.assert_allclose(batch.grad[1], blur.adjoint(y))
 
 
 def test_a_time_series_of_volumes_has_one_diagnosis():
@@ -221,9 +227,9 @@ def test_a_time_series_of_volumes_has_one_diagnosis():
     counts = np.stack([counted(truth, psf) for truth in truths])
     result = unmar.restore(counts.astype("u2"), axes="TZYX", psf=psf)
     assert len({(page.noise, *page.damage, str(page.details)) for page in result.pages}) == 1
-    for found, volume, truth in zip(result.image, counts, truths, strict=True):
-        assert found.sum(dtype=float) == pytest.approx(volume.sum(), rel=1e-3)
-        assert rms(found - truth) < min(rms(x - truth) for x in richardson_lucy(volume, psf, 60))
+    for found, given, truth in zip(result.image, counts, truths, strict=True):
+        assert found.sum(dtype=float) == pytest.approx(given.sum(), rel=1e-3)
+        assert rms(found - truth) < min(rms(x - truth) for x in richardson_lucy(given, psf, 60))
     again = convolve(result.image[0].astype(float), psf)[0]
     np.testing.assert_allclose(65535 * result.residual()[..., 0], counts[0, 0] - again, atol=0.01)
 

@@ -173,9 +173,11 @@ def _is_mostly_background(values: np.ndarray, white: float = inf) -> bool:
 
 
 def _is_counts(values: np.ndarray) -> bool:
-    """Whether the variance of the noise is the value itself, as it is for photons."""
-    found = noise.estimate(values)
-    return abs(found.variance - found.level) < 0.2 * found.level and 0.6 < found.slope < 1.5
+    """Whether the noise is that of whole photons, or a few sources stand on a camera's offset."""
+    found, (low, middle, top) = noise.estimate(values), np.nanquantile(values, [0.002, 0.5, 0.998])
+    if abs(found.variance - found.level) < 0.2 * found.level and 0.6 < found.slope < 1.5:
+        return True
+    return bool(low > 25 and 0 < middle - low < min(4 * found.std, (top - middle) / 3))
 
 
 def _has_shot_noise(values: np.ndarray) -> bool:

@@ -1,27 +1,20 @@
 """`identify` and `restore` for measurements: one diagnosis for each channel of a whole stack."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from math import inf
 from typing import Any
 
 import numpy as np
-import torch
 
 from unmar import files, inputs, stacks
 from unmar.damage import KINDS, Blur, Damage, Missing, Noise, Shrinking, in_order
-from unmar.diagnosis import Diagnosis, KnownDamage, diagnose
+from unmar.diagnosis import Diagnosis
 from unmar.errors import InputError
-from unmar.files.encoding import check_pixels, gaps_of, range_of
-from unmar.files.picture import stretched
+from unmar.files.encoding import check_pixels, range_of
 from unmar.measuring.channels import channel_of, given_psf, report_on, restore_channel
-from unmar.measuring.pages import Z95, RestoredChannel, assembled, native_type, residual, unrecorded
-from unmar.methods import counts
+from unmar.measuring.pages import RestoredChannel, assembled, native_type, residual, unrecorded
 from unmar.methods.counts import storage
-from unmar.methods.counts.noise import quantile
-from unmar.methods.counts.stars import psf_from_points
-from unmar.operators import Convolution
 from unmar.operators.psf import normalised
 from unmar.options import Options
 from unmar.priors import Prior

@@ -11,10 +11,13 @@ from unmar.errors import InputError
 from unmar.operators.base import Chain, Operator, Shape, as_tensor, last_axes
 from unmar.operators.extension import PAD_MODES, Extension
 from unmar.operators.fourier import fast_shape, filtered, transfer_function
+from unmar.operators.volume import VolumeRoute
 
 BOUNDARIES = (*PAD_MODES, "unknown")
 # Each tap of a direct sum is one pass over the image; a pair of FFTs costs about this many.
 _DIRECT_TAPS = 14
+# A volume of more voxels than this leaves the processor's cache.
+LARGE_VOLUME = 200_000
 
 
 class Convolution(Operator):
@@ -62,6 +65,9 @@ class Convolution(Operator):
             for factor in factors:
                 sums.append(_DirectSum(factor, sums[-1].output_shape if sums else scene))
             return Chain(*extension, *sums)
+        is_fixed = self.psf.ndim == len(shape) and not self.psf.requires_grad
+        if len(shape) == 3 and is_fixed and self.boundary != "zero" and prod(shape) > LARGE_VOLUME:
+            return VolumeRoute(self.psf, self._scene, self.boundary)
         fits = all(k <= n for k, n in zip(sizes, shape, strict=True))
         if self.boundary == "periodic" and fits and fast_shape(shape) == shape:
             return _Circular(self.psf, shape, shape, shape, centre)

@@ -33,13 +33,13 @@ def iterations(
     x = last = x.clamp_min(1e-3)
     for index in count():
         yield x
-        ahead, last = (
-            x * (x / last).clamp_(0.5, 2) ** (momentum * index / (index + 3)) if momentum else x,
-            x,
-        )
-        expected = blur(ahead) if background is None else blur(ahead).add_(background)
-        lack = (y / expected.clamp_min_(1e-4)).sub_(1)
-        del expected
+        ahead = x
+        if momentum:
+            ahead = (x / last).clamp_(0.5, 2).pow_(momentum * index / (index + 3)).mul_(x)
+        last, lack = x, blur(ahead) if background is None else blur(ahead).add_(background)
+        lack = torch.div(y, lack.clamp_min_(1e-4), out=lack).sub_(1)
         lack = lack if clipped is None else torch.where(clipped, lack.relu(), lack)
         lack = lack if weights is None else lack.mul_(weights)
-        x = (blur.adjoint(lack) / coverage).add_(1).clamp_min_(0.1).mul_(ahead).clamp_min_(1e-5)
+        # A step that overshot must not put a pixel out for good.
+        factor = blur.adjoint(lack).div_(coverage).add_(1).clamp_min_(0.1 if momentum else 0)
+        x = factor.mul_(ahead).clamp_min_(1e-5)
