@@ -227,9 +227,9 @@ def test_a_time_series_of_volumes_has_one_diagnosis():
     counts = np.stack([counted(truth, psf) for truth in truths])
     result = unmar.restore(counts.astype("u2"), axes="TZYX", psf=psf)
     assert len({(page.noise, *page.damage, str(page.details)) for page in result.pages}) == 1
-    for found, given, truth in zip(result.image, counts, truths, strict=True):
-        assert found.sum(dtype=float) == pytest.approx(given.sum(), rel=1e-3)
-        assert rms(found - truth) < min(rms(x - truth) for x in richardson_lucy(given, psf, 60))
+    for found, seen, truth in zip(result.image, counts, truths, strict=True):
+        assert found.sum(dtype=float) == pytest.approx(seen.sum(), rel=1e-3)
+        assert rms(found - truth) < min(rms(x - truth) for x in richardson_lucy(seen, psf, 60))
     again = convolve(result.image[0].astype(float), psf)[0]
     np.testing.assert_allclose(65535 * result.residual()[..., 0], counts[0, 0] - again, atol=0.01)
 

@@ -88,17 +88,12 @@ def report_on(
     channel: counts.Channel, stack: stacks.Stack, psf: np.ndarray | None, is_estimated: bool
 ) -> ChannelReport:
     noise = channel.noise
-    # A slope that adds so little over the whole range cannot be told from none.
-    is_poisson = (
-        noise.slope > channel.model.slope / 2
-        and noise.slope * np.ptp(channel.values) > 0.2 * noise.variance
-    )
     return ChannelReport(
         series=stack.series,
         channel=stack.channel,
         level=noise.level,
         noise=noise.std,
-        gain=1 / noise.slope if is_poisson else None,
+        gain=channel.gain,
         outliers=int(channel.outlier.sum()),
         psf=psf,
         psf_is_estimated=is_estimated,

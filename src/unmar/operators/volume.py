@@ -86,7 +86,11 @@ class VolumeRoute(Operator):
         for index, spectrum in enumerate(spectra):
             columns = planes.flatten(-2).narrow(-1, index * self._width, len(spectrum))
             columns[..., : shape[0], :] = filtered(columns[..., :depth, :], spectrum)
-        result = x.new_empty(*batch, *shape)
+        if batch or x.requires_grad:
+            result = x.new_empty(*batch, *shape)
+        else:
+            # New memory is slow to touch, so each plane goes where spectra that are spent lay.
+            result = torch.view_as_real(planes).flatten()[: prod(shape)].view(shape)
         for z in range(shape[0]):
             plane = torch.fft.irfft2(planes[..., z, :, :], (height, width), norm="forward")
             result[..., z, :, :] = cropped(plane)

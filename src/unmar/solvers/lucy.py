@@ -40,6 +40,9 @@ def iterations(
         lack = torch.div(y, lack.clamp_min_(1e-4), out=lack).sub_(1)
         lack = lack if clipped is None else torch.where(clipped, lack.relu(), lack)
         lack = lack if weights is None else lack.mul_(weights)
+        factor = blur.adjoint(lack).div_(coverage).add_(1)
+        del lack
         # A step that overshot must not put a pixel out for good.
-        factor = blur.adjoint(lack).div_(coverage).add_(1).clamp_min_(0.1 if momentum else 0)
-        x = factor.mul_(ahead).clamp_min_(1e-5)
+        x = ahead.mul_(factor.clamp_min_(0.1)) if momentum else factor.mul_(ahead)
+        x.clamp_min_(1e-5)
+        del factor

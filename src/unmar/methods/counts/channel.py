@@ -22,7 +22,8 @@ class Channel:
     """Frames (count, [depth, ]height, width) that share one noise.
 
     `values` holds a guess wherever a pixel is `ignored`: it is missing, or an `outlier`, which is
-    to keep its own value. `model` is `noise` made fit to turn values into counts.
+    to keep its own value. `model` is `noise` made fit to turn values into counts. `gain` is in
+    photons per unit, if the noise grows with the value.
     """
 
     values: np.ndarray
@@ -31,6 +32,7 @@ class Channel:
     noise: PoissonGaussian
     model: PoissonGaussian
     is_noisy: bool
+    gain: float | None
     variances: np.ndarray | None = None
 
     @classmethod
@@ -52,7 +54,13 @@ class Channel:
         is_noisy = noise.std > (0 if is_told or variances is not None else VISIBLE_NOISE) * (
             bright - dark
         )
-        return cls(values, ignored, outlier, noise, model, is_noisy, None if is_told else variances)
+        # Values that span little more than their noise cannot show that it grows with them.
+        shows_slope = (
+            is_told or noise.slope * (np.ptp(values) - 8 * noise.std) > 0.2 * noise.variance
+        )
+        gain = 1 / noise.slope if noise.slope and shows_slope else None
+        variances = None if is_told else variances
+        return cls(values, ignored, outlier, noise, model, is_noisy, gain, variances)
 
     @cached_property
     def is_flat(self) -> bool:
