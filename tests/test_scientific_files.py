@@ -58,6 +58,13 @@ def test_a_variance_plane_gives_the_noise_of_each_pixel(name, power):
     assert found[:, 34:].mean() > 1.5 * found[:, :26].mean()
 
 
+def test_each_chip_takes_the_errors_of_its_own_version():
+    chips = [fits.ImageHDU(COUNTS, name="SCI", ver=n) for n in (1, 2)]
+    errors = [fits.ImageHDU(0 * COUNTS + 5 * n, name="ERR", ver=n) for n in (1, 2)]
+    fits.HDUList([fits.PrimaryHDU(), *chips, *errors]).writeto("a.fits")
+    assert [one["noise"] for one in restored("a.fits")["channels"]] == [5, 10]
+
+
 def test_uncertainty_and_settings_go_into_the_fits_result():
     fits.writeto("a.fits", (10 * COUNTS).astype("i2"), fits.Header({"BUNIT": "adu"}))
     np.save("psf.npy", gaussian(1, 1))

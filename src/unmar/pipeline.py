@@ -155,7 +155,8 @@ def check_choices(method: str, boundary: str, **requests: Any) -> None:
         raise InputError(f"at most {MOST_DRAWS} draws can be made")
     for request, value in requests.items():
         if value and request not in METHODS[method]:
-            able = " or ".join(name for name, meets in METHODS.items() if request in meets)
+            general = (name for name in METHODS if name != "richardson-lucy")  # It needs a PSF.
+            able = " or ".join(name for name in general if request in METHODS[name])
             raise InputError(f"the {method} method has no {request}; use the {able} method")
     if requests["settings"]:
         import_module("unmar.methods.ufodm").Settings.of(requests["settings"])

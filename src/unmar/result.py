@@ -128,7 +128,9 @@ class Identification:
         ]
         if self.content == "measurement":
             found = [words.replace("camera shake", "blur") for words in found]
-            return ", then ".join(found) or ("noise" if self.noise else "no noise found")
+            return ", then ".join(found) or (
+                "no damage but noise" if self.noise else "no damage found"
+            )
         if found or diagnosis.noise.std > VISIBLE_NOISE:
             return ", then ".join(found) or "no damage but noise"
         return "no damage found" if self._checked else "no damage (as you stated)"

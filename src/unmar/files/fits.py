@@ -5,7 +5,6 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import takewhile
 from math import prod
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -23,7 +22,7 @@ _RESTORED = "Restored by unmar"
 _CHANNEL_AXES = "FREQ", "WAV", "AWAV", "ENER", "VELO", "VRAD", "VOPT", "ZOPT", "STOKES", "LAMBDA"
 # Surface brightness, a temperature or a height does not depend on the size of a pixel.
 _PER_AREA = re.compile(r"(?<![a-z])(sr|steradian|beam|arcsec|arcmin|deg)|^\s*(m?k|kelvin|k?m)\b")
-_MOST_COPIED_BYTES = 4 * 10**9
+_MOST_COPIED_BYTES, _MOST_COMPANIONS = 4 * 10**9, 16
 _CUT_SHORT = "the file is cut short or damaged: some of its units or rows are missing"
 
 
@@ -44,9 +43,10 @@ def read(path: Path) -> Picture:
         with fits.open(file, memmap=False) as found:
             _check(found, again)
             units, pages, found = list[Unit](), list[Picture](), list(found)
+            companions = _companions(found)
             for number, unit in enumerate(found):
-                if _is_picture(unit):
-                    pages += _pages(found, number, units)
+                if number in companions:
+                    pages += _pages(unit, number, companions[number], units)
                     units.append(Unit(unit.header.tostring().encode(), unit.shape))
                 elif unit.name != fits_planes.STD:  # That describes an earlier result.
                     start, stop = _span(unit)
@@ -125,13 +125,12 @@ def _cube(pages: list[Picture]) -> np.ndarray:
     return data.reshape([n for n in data.shape[:2] if n > 1] + [*data.shape[2:]])
 
 
-def _pages(units: Any, number: int, kept: list[Unit]) -> list[Picture]:
+def _pages(unit: Any, number: int, companions: list[Any], kept: list[Unit]) -> list[Picture]:
     """The planes of a picture. Reading turns scaled and blank integers into true values and NaN."""
-    unit = units[number]
     planes = unit.data.reshape(-1, *unit.shape[-2:])
     variance = None
     if _RESTORED not in str(unit.header.get("HISTORY", "")):
-        variance = fits_planes.variance(unit, _companions(units, number))
+        variance = fits_planes.variance(unit, companions)
     axes = "".join(_axis(unit.header, n) for n in range(len(unit.shape), 2, -1))
     metadata = Metadata(fits=kept, content="measurement", is_flux=_is_flux(unit.header))
     variances = [None] * len(planes) if variance is None else variance.reshape(planes.shape)
@@ -142,14 +141,21 @@ def _pages(units: Any, number: int, kept: list[Unit]) -> list[Picture]:
     ]
 
 
-def _companions(units: Any, number: int) -> list[Any]:
-    """Those up to the next picture or, if errors come after all pictures, those of its version."""
-    following = [*takewhile(lambda unit: not _is_picture(unit), units[number + 1 :])]
-    if "EXTVER" in units[number].header:
-        version = units[number].ver
-        others = (unit for unit in units if "EXTVER" in unit.header and not _is_picture(unit))
-        following = [unit for unit in (*following, *others) if unit.ver == version]
-    return [unit for unit in following if unit.is_image]
+def _companions(units: list[Any]) -> dict[int, list[Any]]:
+    """For each picture, the planes up to the next one and, if it has a version, those of that."""
+    found, versions, following = dict[int, list[Any]](), dict[int, list[Any]](), list[Any]()
+    for number, unit in enumerate(units):
+        if _is_picture(unit):
+            following = found[number] = []
+        elif unit.is_image:
+            following.append(unit)
+            if "EXTVER" in unit.header:
+                versions.setdefault(unit.ver, []).append(unit)
+    for number, following in found.items():
+        if "EXTVER" in (picture := units[number]).header:
+            others = versions.get(picture.ver, [])[:_MOST_COMPANIONS]
+            found[number] = [unit for unit in (*following, *others) if unit.ver == picture.ver]
+    return found
 
 
 def _axis(header: Any, number: int) -> str:
