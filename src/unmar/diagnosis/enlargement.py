@@ -18,6 +18,7 @@ from unmar.operators.resize import FILTERS, sampling_weights
 
 _SMALLEST, _LARGEST = 1.3, 10.0
 _REGION = 128
+# With less of a lead over the shifted grid, the grid that was found may be the wrong one.
 _CLEAR_CONTRAST = 1.4
 
 
@@ -50,7 +51,7 @@ def find_enlargement(image: Tensor) -> tuple[Enlargement | None, list[float]]:
     rivals = [fit[0] for fit in found if fit[2] < 2 * left and fit[0].factor > 1.5 * best.factor]
     best = max([best, *rivals], key=lambda fit: fit.factor)
     scores = [asinh(2 * log(contrast)), log(left / 1e-4) / 3, log(best.factor)]
-    return (best if contrast > 1.05 else None), scores
+    return (best if contrast > _CLEAR_CONTRAST else None), scores
 
 
 class _Axis:
