@@ -13,6 +13,7 @@ import unmar
 from unmar.blind.kernel import likeliest
 from unmar.blind.streaks import find_streaks
 from unmar.operators import psf
+from unmar.priors import BuiltinPrior
 
 CLEAN = photo(side=256)
 RNG = np.random.default_rng
@@ -106,7 +107,8 @@ def grain(shape):
 def test_camera_noise_is_removed_better_than_as_white_noise(noisy):
     clean = data.astronaut()[:300, 100:400]
     y = recorded(noisy(clean))
-    as_white = unmar.restore(y, noise=np.std(y - clean.astype(float)) / 255).image
+    as_white = BuiltinPrior().denoise(tensor(y), np.std(y - clean.astype(float)) / 255)
+    as_white = recorded(255 * as_white[0].permute(1, 2, 0).numpy())
     assert psnr(unmar.restore(y).image, clean) > psnr(as_white, clean) + 0.2
 
 

@@ -9,8 +9,8 @@ from training.restorations import Restoration, jittered, restorations, turned_cr
 from training.simulator.filters import rms
 from unmar.methods.fast.blend import BlendNetwork, Choice
 
-# A result that is worse than its input counts this many times more.
-_HARM = 2
+# A loss against the input counts this much more than a gain.
+_HARM = 0.3
 
 
 def choice_of(case: Restoration) -> Choice:

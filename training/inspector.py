@@ -16,7 +16,7 @@ from unmar.diagnosis.inspector import NOISE_OFFSET, USUAL_NOISE, Inspector
 from unmar.diagnosis.jpeg import WORST_HARMLESS_QUALITY
 from unmar.operators import Mask
 
-SYNTHETIC = 0.28
+SYNTHETIC = 0.3
 # (the side of a file, how many times it was shrunk, how often).
 _SIZES = [
     (64, 4, 0.08),
@@ -28,7 +28,7 @@ _SIZES = [
 ]
 _SIZES += [(208, 1, 0.16), (256, 1, 0.14), (304, 1, 0.1), (432, 1, 0.12)]
 _PIXELS = 190_000
-_WEIGHTS = 2, 0.4, 0.4, 0.5, 0.3, 3, 1
+_WEIGHTS = 3, 0.4, 0.4, 0.5, 0.3, 3, 1
 
 
 def draw(rng: np.random.Generator, scenes: Scenes, pixels: int) -> Shots:

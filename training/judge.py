@@ -22,9 +22,9 @@ from unmar.diagnosis.inspector import to_level
 from unmar.diagnosis.jpeg import WORST_HARMLESS_QUALITY
 from unmar.diagnosis.judge import QUESTIONS, Judge
 
-_SYNTHETIC = 0.35
-_MIX = Mix(close_up=0.12, blur=0.25, noise=0.55, enlarged=0.13, missing=0.18, dust=0.01)
-_CAUTION = {"missing": 0.5, "jpeg": 0.5, "lowres": 0.5, "blur": 10, "noise": 0.5}
+_SYNTHETIC = 0.4
+_MIX = Mix(close_up=0.12, blur=0.3, noise=0.55, enlarged=0.13, missing=0.18, dust=0.01)
+_CAUTION = {"missing": 0.3, "jpeg": 0.3, "lowres": 0.15, "blur": 10, "noise": 0.5}
 # For each question: its features, and then the right answer.
 Case = dict[str, list[float]]
 
@@ -57,7 +57,7 @@ def example(rng: np.random.Generator, scenes: Scenes) -> Case:
         return answer if question == "noise" else 2 * answer - 1
 
     # The kernel search takes most of the time, so the question of blur is often left out.
-    asked = frozenset(KINDS) - ({"blur"} if rng.random() < 0.55 else set())
+    asked = frozenset(KINDS) - ({"blur"} if rng.random() < 0.7 else set())
     stages = Damage([Shrinking(scale)] * (scale > 1))
     diagnose(image, KnownDamage(frozenset(), stages, open=asked), decide=decide)
     return case
@@ -74,7 +74,7 @@ def _loss(network: Judge, question: str, table: Tensor) -> Tensor:
 
 
 def train(run: Run) -> None:
-    count, (seen, unseen) = run.count(1800), split(run.photographs)
+    count, (seen, unseen) = run.count(2200), split(run.photographs)
     tables = _tables(kept(run, "judge", seen, _SYNTHETIC, count, example), run.device)
     held_out = _tables(
         kept(run, "judge-test", unseen, _SYNTHETIC, -(-count // 8), example), run.device

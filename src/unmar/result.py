@@ -295,7 +295,7 @@ def findings(diagnosis: Diagnosis, unit: float) -> dict[str, Any]:
     return {
         "damage": diagnosis.stages.kinds,
         "probability": diagnosis.probability,
-        "noise": diagnosis.noise.std * unit,
+        "noise": diagnosis.noise_level * unit,
         "parameters": diagnosis.stages.parameters,
         "candidates": diagnosis.candidates,
         "psf": diagnosis.psf,

@@ -111,7 +111,12 @@ def shoot(rng: np.random.Generator, scenes: Tensor, mix: Mix) -> Shots:
     added = added * (kept / rms(added)).clamp_max(1)
 
     lost, shape = dice.chance(mix.missing), image.shape[-2:]
-    masks = [marks.known_pixels(rng, shape) if one else np.ones(shape, bool) for one in lost]
+    # Prints get scratched, and drawings on a screen do not.
+    is_drawing = (truth.diff().abs() < 1e-4).float().mean((1, 2, 3)) > 0.6
+    masks = [
+        marks.known_pixels(rng, shape, only_dropped) if one else np.ones(shape, bool)
+        for one, only_dropped in zip(lost.flatten().tolist(), is_drawing.tolist(), strict=True)
+    ]
     known = torch.from_numpy(np.stack(masks))[:, None].to(image.device)
     image = torch.where(known, image, marks.fill_colours(dice))
     late = dice.chance(mix.later_noise) | (lost & ~noisy & dice.chance(3 * mix.later_noise))

@@ -39,10 +39,32 @@ def screen(rng: Rng, photograph: Image.Image) -> Image.Image:
             ImageDraw.Draw(sheet).line([0, at, ends[0], at], ink)
             ImageDraw.Draw(sheet).line([at, 0, at, ends[1]], ink)
     if rng.random() < 0.8:
-        _write(rng, sheet, ink, int(rng.integers(9, 22)), smooth=rng.random() < 0.75)
+        _write(rng, sheet, ink, int(rng.integers(9, 22)), smooth=rng.random() < 0.55)
     if rng.random() < 0.3:
         sheet.paste(photograph.reduce(3), tuple(rng.integers(0, SIDE - 100, 2).tolist()))
     return sheet
+
+
+def diagram(rng: Rng, photograph: Image.Image) -> Image.Image:
+    """Flat shapes, rings and strokes, often in pure black and white, as logos and charts have."""
+
+    def colour() -> tuple[int, ...]:
+        tone = int(rng.choice([0, 255, rng.integers(256)]))
+        return (tone,) * 3 if rng.random() < 0.75 else tuple(rng.integers(256, size=3).tolist())
+
+    zoom = int(rng.integers(1, 3))
+    sheet = Image.new("RGB", (zoom * SIDE,) * 2, colour())
+    draw = ImageDraw.Draw(sheet)
+    for size in np.sort(rng.uniform(0.05, 0.5, rng.integers(3, 14)))[::-1]:
+        centre, half = rng.uniform(0.25, 0.75, 2), size * rng.uniform(0.5, 1, 2)
+        box = (sheet.width * np.concatenate([centre - half, centre + half])).tolist()
+        width, kind = zoom * round(log_uniform(rng, 1, 16)), rng.random()
+        if kind < 0.2:
+            draw.line(rng.uniform(0, sheet.width, 8).tolist(), colour(), width)
+        else:
+            shape = draw.ellipse if kind < 0.8 else draw.rectangle
+            shape(box, colour() if rng.random() < 0.7 else None, colour(), width)
+    return sheet.reduce(zoom)
 
 
 def squares(rng: Rng, photograph: Image.Image) -> Image.Image:
@@ -103,6 +125,7 @@ def _paper_and_ink(rng: Rng) -> tuple[tuple[int, ...], tuple[int, ...]]:
         rng.uniform(150, 300) + rng.normal(0, tint, 3),
         rng.uniform(-50, 90) + rng.normal(0, tint, 3),
     ]
+    pair = [np.full(3, 255), np.zeros(3)] if rng.random() < 0.2 else pair
     paper, ink = (tuple(x.clip(0, 255).astype(int).tolist()) for x in pair)
     return (ink, paper) if rng.random() < 0.25 else (paper, ink)
 

@@ -9,9 +9,11 @@ from training.simulator.dice import Dice, log_uniform
 from training.simulator.filters import smoothed, softened, unit
 
 
-def known_pixels(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+def known_pixels(
+    rng: np.random.Generator, shape: tuple[int, ...], only_dropped: bool = False
+) -> np.ndarray:
     """False where pixels were dropped, scratched out or torn out."""
-    if rng.random() < 0.5:
+    if only_dropped or rng.random() < 0.5:
         return rng.random(shape) > rng.choice([rng.uniform(0.1, 0.88), log_uniform(rng, 0.01, 0.5)])
     canvas = Image.new("1", (shape[1], shape[0]), 1)
     draw = ImageDraw.Draw(canvas)

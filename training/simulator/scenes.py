@@ -41,7 +41,8 @@ def _restored(rng: np.random.Generator, photograph: Image.Image) -> Image.Image:
 
 _SYNTHETIC = {
     drawings.page: 4,
-    drawings.screen: 3,
+    drawings.screen: 4,
+    drawings.diagram: 3,
     drawings.squares: 1,
     drawings.halftone: 1.5,
     drawings.annotated: 2,

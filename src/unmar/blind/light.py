@@ -25,11 +25,17 @@ _MOST_NOISE = 0.016
 # A wrong choice costs several dB either way. No simulated blur of stored values reached these.
 _LEAST_EVIDENCE, _LAMP = 0.015, 1.8
 _LEAST_LEAD = 0.15
+# Sharpening and compression alone take the evidence about this far below zero.
+_LEAST_FOR_CAMERA = -0.12
 
 
-def select_gamma(image: Tensor, noise: float, plain: Estimate) -> Estimate:
-    """The estimate made on stored values, with the right gamma, or one from a lamp's trail."""
-    if noise > _MOST_NOISE:
+def select_gamma(image: Tensor, noise: float, plain: Estimate, is_camera: bool) -> Estimate:
+    """The estimate made on stored values, with the right gamma, or one from a lamp's trail.
+
+    An image with a camera's grain was surely blurred as light, so it takes strong evidence of
+    linear values to overrule that.
+    """
+    if noise > _MOST_NOISE and not is_camera:
         return plain
     region = image[(..., *busiest(image, REGION))]
     # Stars and beads also leave bright trails, but in linear data, which 8 bits would not hold.
@@ -40,7 +46,8 @@ def select_gamma(image: Tensor, noise: float, plain: Estimate) -> Estimate:
         if fits_spectrum and traced.advantage > plain.advantage + _LEAST_LEAD:
             return replace(traced, gamma=GAMMA)
     evidence, peak = _signs_of_light(image, noise, plain.psf)
-    is_light = evidence > _LEAST_EVIDENCE or (may_show_lamps and peak > _LAMP)
+    is_light = evidence > (_LEAST_FOR_CAMERA if is_camera else _LEAST_EVIDENCE)
+    is_light = is_light or (may_show_lamps and peak > _LAMP)
     return replace(plain, gamma=GAMMA) if is_light else plain
 
 

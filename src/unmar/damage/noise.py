@@ -1,15 +1,18 @@
 """Noise, which every image has, and so is not a stage."""
 
 from dataclasses import dataclass
+from math import hypot
 
 # Estimated noise below this is invisible, and is as likely to be film grain or fine texture.
 VISIBLE_NOISE = 0.008
 _FINEST_GRAIN = 0.35
+# Measured on simulated files of quality 50 to 95.
+_FLICKER = 35
 
 
 @dataclass(frozen=True)
 class Noise:
-    """`std` is that of all the noise. It is like white noise under a Gaussian of `grain` px.
+    """`std` is that of the noise that is left. It is like white noise under a Gaussian of `grain` px.
 
     `later` is the sd of the part that was added after a JPEG compression.
     """
@@ -21,6 +24,15 @@ class Noise:
     @property
     def is_white(self) -> bool:
         return self.grain < _FINEST_GRAIN
+
+    @property
+    def is_from_camera(self) -> bool:
+        """Whether it is grainy, and strong enough for that to be sure."""
+        return not self.is_white and self.std > VISIBLE_NOISE / 2
+
+    def total(self, jpeg_error: float) -> float:
+        """Compression keeps little of the noise, but that tips its roundings, which adds more."""
+        return hypot(self.earlier * (1 + _FLICKER * jpeg_error), self.later)
 
     @property
     def earlier(self) -> float:

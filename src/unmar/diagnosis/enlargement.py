@@ -23,10 +23,10 @@ _CLEAR_CONTRAST = 1.4
 
 
 def find_enlargement(image: Tensor) -> tuple[Enlargement | None, list[float]]:
-    """The likeliest enlargement, and three scores: how much better its grid fits than a shifted
-    one, how much of the image it leaves unexplained, and its factor."""
+    """The likeliest enlargement, and four scores: how much better its grid fits than a shifted
+    one, how much of the image it leaves unexplained, its factor, and whether it makes squares."""
     if min(image.shape[-2:]) < SMALLEST_SIDE:
-        return None, [0, 0, 0]
+        return None, [0] * 4
     grey, window = image[0].mean(0).cpu().numpy(), busiest(image, _REGION)
     part = image[0][(..., *window)].cpu().numpy()
     clipped = ((part == 0) | (part == 1)).any(0)
@@ -50,7 +50,12 @@ def find_enlargement(image: Tensor) -> tuple[Enlargement | None, list[float]]:
     )
     rivals = [fit[0] for fit in found if fit[2] < 2 * left and fit[0].factor > 1.5 * best.factor]
     best = max([best, *rivals], key=lambda fit: fit.factor)
-    scores = [asinh(2 * log(contrast)), log(left / 1e-4) / 3, log(best.factor)]
+    scores = [
+        asinh(2 * log(contrast)),
+        log(left / 1e-4) / 3,
+        log(best.factor),
+        best.filter == "box",
+    ]
     return (best if contrast > _CLEAR_CONTRAST else None), scores
 
 

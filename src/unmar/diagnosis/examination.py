@@ -31,7 +31,7 @@ from unmar.diagnosis.findings import Diagnosis, KnownDamage
 from unmar.diagnosis.inspector import Impression, from_level, inspect, to_level
 from unmar.diagnosis.jpeg import WORST_HARMLESS_QUALITY, find_compression
 from unmar.diagnosis.judge import judge
-from unmar.diagnosis.mask import find_missing, straightness
+from unmar.diagnosis.mask import find_missing, straightness, variety
 from unmar.errors import InputError
 from unmar.operators.psf import spread
 from unmar.priors import Hint, load_prior
@@ -75,6 +75,7 @@ def diagnose(
     stages = in_order(shrinking, blur, enlargement, compression, missing)
     odds = {kind: examination.odds.get(kind, known.log_odds(kind)) for kind in KINDS}
     stated = frozenset(kind for kind in KINDS if known.log_odds(kind) == inf)
+    stated |= set() if known.noise is None else {"noise"}
     return Diagnosis(stages, noise, odds, stated, compression or stored)
 
 
@@ -99,10 +100,16 @@ class _Examination:
             raise InputError("found no missing pixels; mark them in a mask")
         if found:
             window = busiest(torch.from_numpy(mask)[None, None].float(), REGION)
-            seen, mask = inspect(self.image[(..., *window)]).missing, mask[window]
-            shape = [1, log(mask.mean() + 1e-4) / 3, straightness(mask)]
+            part, mask = self.image[(..., *window)], mask[window]
+            seen = inspect(part).missing
+            shape = [
+                1,
+                log(mask.mean() + 1e-4) / 3,
+                straightness(mask),
+                variety(part[0].cpu().numpy(), mask),
+            ]
         else:
-            seen, shape = self.impression.missing, [0, 0, 0]
+            seen, shape = self.impression.missing, [0] * 4
         return (
             found if self._holds("missing", [seen / 4, asinh(score) / 2, *shape], found) else None
         )
@@ -186,7 +193,7 @@ class _Examination:
         level = max(level, _LEAST_NOISE_FOR_KERNELS)
         estimate = estimate_kernel(region, level)
         if not (enlargement or self.known.stages.find(Shrinking)):
-            estimate = select_gamma(region, level, estimate)
+            estimate = select_gamma(region, level, estimate, noise.is_from_camera)
         longest, shortest = spread(estimate.psf)
         features += [1, asinh(5 * estimate.spectral_gain), asinh(5 * estimate.sparsity_gain)]
         features += [min(estimate.log_error_ratio, 1), log(longest + 0.3), log(shortest + 0.3)]

@@ -60,6 +60,12 @@ class Diagnosis:
         return blur.psf if (blur := self.stages.find(Blur)) else None
 
     @property
+    def noise_level(self) -> float:
+        """The sd of all the noise in the image. A level that the user stated is taken as that."""
+        jpeg = None if "noise" in self.stated else self.stages.find(Compression)
+        return self.noise.total(jpeg.typical_error) if jpeg else self.noise.std
+
+    @property
     def probability(self) -> float:
         """How likely it is that the kinds of the stages are exactly right."""
         return sum(c.probability for c in self.candidates if list(c.damage) == self.stages.kinds)

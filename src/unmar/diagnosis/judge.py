@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from unmar.networks import weights
 
 # How many features each question has.
-QUESTIONS = {"missing": 5, "jpeg": 6, "lowres": 6, "blur": 8, "noise": 5}
+QUESTIONS = {"missing": 6, "jpeg": 6, "lowres": 7, "blur": 8, "noise": 5}
 
 
 class Judge(nn.Module):
@@ -29,8 +29,10 @@ class Judge(nn.Module):
         if question != "noise":
             # The first feature is a quarter of the inspector's log odds, which this corrects.
             return 4 * features[:, 0] + answer
-        # The first two features are rival estimates, and the answer lies between them.
-        return torch.lerp(features[:, 0], features[:, 1], answer.sigmoid())
+        # The first two features are rival estimates. The second can only refine the first.
+        return (
+            features[:, 0] + (features[:, 1] - features[:, 0]).clamp(-0.4, 0.4) * answer.sigmoid()
+        )
 
 
 def judge(question: str, features: Sequence[float]) -> float:

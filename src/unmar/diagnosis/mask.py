@@ -7,7 +7,7 @@ apart by their flat surroundings.
 
 import numpy as np
 import torch
-from scipy import ndimage
+from scipy import ndimage, special
 
 from unmar.operators import Mask
 from unmar.tiling import Tiling, Window
@@ -52,6 +52,12 @@ def straightness(mask: np.ndarray) -> float:
     edges = np.diff(mask, axis=0), np.diff(mask, axis=1).T
     runs = sum(int((edge[:, 4:] & edge[:, 2:-2] & edge[:, :-4]).sum()) for edge in edges)
     return runs / max(sum(int(edge.sum()) for edge in edges), 1)
+
+
+def variety(image: np.ndarray, mask: np.ndarray) -> float:
+    """The entropy of the tones that are not masked, from -1 for one tone to 1 for all alike."""
+    counts = np.histogram(image.mean(0)[~mask].clip(0, 1), 16, (0, 1))[0] + 1e-6
+    return float(special.entr(counts / counts.sum()).sum() / np.log(4) - 1)
 
 
 def _suspicious(image: np.ndarray, windows: list[Window]) -> list[int]:

@@ -20,7 +20,7 @@ from unmar.progress import track
 # How much of a JPEG's typical error is left in a smooth image once its blocks are removed.
 _JPEG_REMNANT = 0.3
 # With more noise than this share of that error, blocks and noise are removed together.
-_NOISY_JPEG = 0.22
+_NOISY_JPEG = 0.17
 
 
 @dataclass(frozen=True)
