@@ -12,10 +12,10 @@ from training.restorations import jittered, restorations, turned_crop
 from training.simulator import Dice, log_uniform, sensor
 from unmar.damage import KINDS
 from unmar.methods.fast.blend import blend
-from unmar.methods.fast.intervals import ErrorNetwork
+from unmar.methods.fast.intervals import ErrorNetwork, group
 
 TAIL = 0.025
-_WORST_COUNTED = 0.15
+_WORST_COUNTED = 0.25
 
 # The network's two inputs, and the restoration's error.
 Example = tuple[Tensor, Tensor, Tensor]
@@ -34,7 +34,7 @@ def examples(run: Run, part: str) -> list[Example]:
 
 def with_grain(rng: np.random.Generator, context: Tensor, error: Tensor) -> Tensor:
     """Every kind of damage erases a camera's grain, which most images for training lack."""
-    if not context[0, :4].any() or rng.random() > 0.3:
+    if not context[0, :4].any() or rng.random() > 0.5:
         return error
     grey = torch.full_like(error, 0.5, dtype=torch.float32)
     return error + log_uniform(rng, 0.003, 0.015) * sensor.noise(Dice(rng, grey), grey)
@@ -52,32 +52,20 @@ def overshoots(network: ErrorNetwork, cases: list[Example]) -> list[Tensor]:
     for maps, context, error in cases:
         below, above, _ = network(maps.float(), context)
         ratio = torch.maximum(error / above, -error / below)
-        found.append(
-            ratio.flatten()[:: ratio.numel() // 4096 | 1][:4000].clamp_min(1e-3).log().cpu()
-        )
+        sample = torch.linspace(0, ratio.numel() - 1, 4001).long()
+        found.append(ratio.flatten().cpu()[sample].clamp_min(1e-3).log())
     return found
 
 
 def calibrate(network: ErrorNetwork, cases: list[Example]) -> None:
-    """Widen or narrow by the context, until 95% are covered for each kind of damage."""
-    logs = overshoots(network, cases)
-    # Only the kinds and a constant are used: there are too few held-out images to fit more.
-    contexts = torch.cat([context for _, context, _ in cases]).cpu() * (
-        torch.arange(len(network.stretch)) < 5
-    )
-    stretch = torch.zeros(contexts.shape[1])
-    for _ in range(300):
-        missed = torch.stack(
-            [
-                (log > shift).float().mean()
-                for log, shift in zip(logs, contexts @ stretch, strict=True)
-            ]
-        )
+    """Widen or narrow for each group of damage, until 95% are covered."""
+    logs, shifts = torch.stack(overshoots(network, cases)), torch.linspace(-1, 1, 201)
+    groups = group(torch.cat([context for _, context, _ in cases])).cpu()
+    for index in groups.unique():
+        missed = torch.stack([(logs[groups == index] > shift).float().mean(1) for shift in shifts])
         # A few failed restorations must not widen the intervals of all the others.
-        stretch += (
-            (missed.clamp_max(_WORST_COUNTED) - 2 * TAIL) @ contexts / contexts.sum(0).clamp_min(1)
-        )
-    network.stretch += stretch.to(network.stretch)
+        excess = missed.clamp_max(_WORST_COUNTED).mean(1) - 2 * TAIL
+        network.stretch[index] += shifts[excess.abs().argmin()]
 
 
 @torch.no_grad()
@@ -90,7 +78,7 @@ def report(network: ErrorNetwork, cases: list[Example]) -> str:
         ratio = (
             interval_score(below, above, error).mean() / interval_score(width, width, error).mean()
         )
-        kind = next((kind for kind, has in zip(KINDS, context[0], strict=False) if has), "none")
+        kind = (*KINDS, "none")[int(group(context))]
         covered = ((-below <= error) & (error <= above)).float().mean()
         rows.setdefault(kind, []).append([float(covered), float(ratio)])
     return "; ".join(
@@ -125,6 +113,6 @@ def train(run: Run) -> None:
 
     fit(network, loss, score, run, run.length(2600), rate=0.004)
     rng = np.random.default_rng(run.seed)
-    calibrate(network, [(m, c, with_grain(rng, c, e)) for m, c, e in aside for _ in range(2)])
+    calibrate(network, [(m, c, with_grain(rng, c, e)) for m, c, e in aside for _ in range(4)])
     print(f"error: held out, {report(network, unseen)}")
     run.save(network)

@@ -105,7 +105,14 @@ def restorations(run: Run, part: str) -> list[Restoration]:
     if part == "train":
         paths = [path for path in seen if path not in aside] or seen
         return kept(run, part, paths, 0.15, count, example)
-    return kept(run, part, aside if part == "calibrate" else unseen, 0, -(-count // 8), example)
+    return kept(
+        run,
+        part,
+        aside if part == "calibrate" else unseen,
+        0,
+        -(-count // (3 if part == "calibrate" else 8)),
+        example,
+    )
 
 
 def turned_crop(rng: np.random.Generator, planes: Tensor, side: int) -> Tensor:

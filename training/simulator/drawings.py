@@ -49,7 +49,7 @@ def diagram(rng: Rng, photograph: Image.Image) -> Image.Image:
     """Flat shapes, rings and strokes, often in pure black and white, as logos and charts have."""
 
     def colour() -> tuple[int, ...]:
-        tone = int(rng.choice([0, 255, rng.integers(256)]))
+        tone = int(rng.choice([0, 255, int(rng.integers(256))]))
         return (tone,) * 3 if rng.random() < 0.75 else tuple(rng.integers(256, size=3).tolist())
 
     zoom = int(rng.integers(1, 3))

@@ -39,7 +39,7 @@ def select_gamma(image: Tensor, noise: float, plain: Estimate, is_camera: bool) 
         return plain
     region = image[(..., *busiest(image, REGION))]
     # Stars and beads also leave bright trails, but in linear data, which 8 bits would not hold.
-    may_show_lamps = bool(((255 * region).round() - 255 * region).abs().max() < 0.01)
+    may_show_lamps = is_camera or bool(((255 * region).round() - 255 * region).abs().max() < 0.01)
     if may_show_lamps and (streaks := find_streaks(region, 2 * largest_radius(region) + 1)):
         traced = likeliest(streaks, region, noise)
         fits_spectrum = traced.spectral_gain > plain.spectral_gain

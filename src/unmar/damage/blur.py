@@ -56,9 +56,6 @@ class Blur(Stage):
         return replace(self, boundary="unknown")
 
     def refitted(self, data: Tensor, scene: Tensor, noise: float) -> Self:
-        # A broad kernel has more taps than its smooth image can settle.
-        if self.is_broad:
-            return self
         return replace(self, psf=refine_kernel(data, scene, self.psf, noise))
 
     @property
@@ -74,7 +71,10 @@ class Blur(Stage):
 
     @property
     def is_broad(self) -> bool:
-        """Whether the kernel spreads light over hundreds of pixels, as heavy defocus does."""
+        """Whether the kernel spreads light over hundreds of pixels, as heavy defocus does.
+
+        It then has more taps than its smooth image can settle.
+        """
         return bool(np.square(self.psf).sum() < 1 / _BROAD_AREA)
 
     def record(self) -> dict[str, Any]:

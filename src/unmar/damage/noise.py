@@ -12,7 +12,7 @@ _FLICKER = 35
 
 @dataclass(frozen=True)
 class Noise:
-    """`std` is that of the noise that is left. It is like white noise under a Gaussian of `grain` px.
+    """`std` is that of the noise. It is like white noise under a Gaussian of `grain` px.
 
     `later` is the sd of the part that was added after a JPEG compression.
     """
@@ -28,7 +28,7 @@ class Noise:
     @property
     def is_from_camera(self) -> bool:
         """Whether it is grainy, and strong enough for that to be sure."""
-        return not self.is_white and self.std > VISIBLE_NOISE / 2
+        return not self.is_white and self.std > 0.75 * VISIBLE_NOISE
 
     def total(self, jpeg_error: float) -> float:
         """Compression keeps little of the noise, but that tips its roundings, which adds more."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from unmar.damage import Damage, Enlargement
+from unmar.damage import Blur, Damage, Enlargement
 from unmar.damage.noise import VISIBLE_NOISE
 from unmar.diagnosis import Diagnosis, KnownDamage
 from unmar.operators import Resize
@@ -38,6 +38,13 @@ class Job:
     @property
     def is_enlarged(self) -> bool:
         return self.diagnosis.stages.find(Enlargement) is not None
+
+    @property
+    def refits_blur(self) -> bool:
+        """Whether a kernel was estimated here, on the output's own pixels, and can be improved."""
+        blur = self.diagnosis.stages.effective.find(Blur)
+        is_resized = "lowres" in self.diagnosis.stages.kinds
+        return bool(blur and not (blur.is_broad or is_resized or self.known.stages.find(Blur)))
 
     def with_stages(self, stages: Damage) -> "Job":
         return replace(self, diagnosis=replace(self.diagnosis, stages=stages))

@@ -27,14 +27,15 @@ def pilot(job: Job) -> Job:
     return job.cropped(busiest(job.image, side)) if is_large(job) else job
 
 
-def restore(job: Job, method: Callable[[Job], Restored]) -> Restored:
-    """Run a method on each tile, and blend the images, intervals and draws."""
+def restore(job: Job, method: Callable[[Job], Restored], side: int | None = None) -> Restored:
+    """Run a method on each tile, and blend the images, intervals and draws.
+
+    Tiles are as large as memory suits, unless a smaller `side` is asked for.
+    """
     scale, shape = job.diagnosis.scale, job.image.shape[-2:]
     overlap = max(_CONTEXT // scale, 16) + ceil(job.diagnosis.stages.reach)
-    tiling, last = (
-        Tiling(max(TILE // scale, _LEAST_TILE_IN_OVERLAPS * overlap), overlap),
-        list[Restored](),
-    )
+    size = max(TILE // scale, _LEAST_TILE_IN_OVERLAPS * overlap)
+    tiling, last = Tiling(max(side, 3 * overlap) if side else size, overlap), list[Restored]()
 
     def pieces() -> Iterator[Tensor]:
         for window in progress.track(tiling.windows(shape), "restoring tiles"):

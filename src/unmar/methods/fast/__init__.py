@@ -2,12 +2,19 @@
 
 from dataclasses import replace
 
+import numpy as np
+
+from unmar.blind.regions import REGION, busiest
+from unmar.damage import Blur
 from unmar.methods import tiles
 from unmar.methods.base import Job, Restored
 from unmar.methods.fast.draws import draw
 from unmar.methods.fast.intervals import intervals
 from unmar.methods.fast.mean import Mean, solve
 from unmar.progress import track
+
+# The side of the parts that have kernels of their own, and the taps that those may grow by.
+_LOCAL_SIDE, _LOCAL_GROWTH = 352, 3
 
 
 def restore(job: Job) -> Restored:
@@ -18,6 +25,14 @@ def restore(job: Job) -> Restored:
         mean = solve(tiles.pilot(job))
         shared = job.with_stages(job.diagnosis.stages.updated(*mean.stages))
         restored = tiles.restore(shared, lambda part: _with_extras(part, solve(part, mean.drift)))
+    elif _has_local_kernels(job):
+        # A camera also turns as it shakes, so each part refits the kernel for itself.
+        mean = solve(job.cropped(busiest(job.image, REGION)))
+        blur = mean.stages.find(Blur)
+        assert blur is not None
+        room = replace(blur, psf=np.pad(blur.psf, _LOCAL_GROWTH))
+        start = job.with_stages(job.diagnosis.stages.updated(room))
+        restored = tiles.restore(start, lambda part: _with_extras(part, solve(part)), _LOCAL_SIDE)
     else:
         restored = _with_extras(job, mean := solve(job))
     details = {"strength": mean.strength} if job.diagnosis.psf is not None else {}
@@ -27,6 +42,11 @@ def restore(job: Job) -> Restored:
         stages=job.diagnosis.stages.updated(*mean.stages),
         details=details | {"denoised": mean.is_denoised},
     )
+
+
+def _has_local_kernels(job: Job) -> bool:
+    is_roomy = min(job.image.shape[-2:]) >= 1.6 * _LOCAL_SIDE
+    return is_roomy and job.refits_blur and job.known.boundary == "unknown"
 
 
 def _with_extras(job: Job, mean: Mean) -> Restored:

@@ -23,7 +23,7 @@ _USUAL_ERROR = 0.02
 class ErrorNetwork(nn.Module):
     """How far the truth may lie below and above each value (2.5% each way), and its RMS error.
 
-    `stretch` is a log factor that is linear in the context, fitted on held-out images.
+    `stretch` is a log factor for each `group` of damage, fitted on held-out images.
     """
 
     stretch: Tensor
@@ -38,7 +38,7 @@ class ErrorNetwork(nn.Module):
         self.direct = nn.Linear(10, 3)
         nn.init.zeros_(self.direct.weight)
         self.level = nn.Linear(_EMBEDDING, 3)
-        self.register_buffer("stretch", torch.zeros(_CONTEXT))
+        self.register_buffer("stretch", torch.zeros(5))
 
     def forward(self, maps: Tensor, context: Tensor) -> Tensor:
         """(batch, 13, height, width) and (batch, 13) to (3, batch, 3, height, width)."""
@@ -52,10 +52,15 @@ class ErrorNetwork(nn.Module):
         signed = torch.asinh(details[:, 3] / 0.01) / 2
         embedding = self.embed(context)
         logs = self.unet(torch.cat([2 * image - 1, signed, strengths, known], 1), embedding)
-        level = self.level(embedding) + (context @ self.stretch)[:, None]
+        level = self.level(embedding) + self.stretch[group(context), None]
         logs = logs.unflatten(1, (3, 3)) + level[..., None, None, None]
         logs = logs + self.direct(strengths.movedim(1, -1)).movedim(-1, 1)[:, :, None]
         return _USUAL_ERROR * logs.clamp_max(4).exp().transpose(0, 1)
+
+
+def group(context: Tensor) -> Tensor:
+    """The index in `KINDS` of the damage that costs most, or 4 if there is none."""
+    return (context[:, :5] * context.new_tensor([5, 2, 4, 3, 1])).argmax(1)
 
 
 def _slope(x: Tensor) -> Tensor:

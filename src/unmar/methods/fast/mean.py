@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unmar.damage import Blur, Compression, Damage, Missing, Shrinking
+from unmar.damage import Compression, Damage, Missing, Shrinking
 from unmar.methods.base import Job
 from unmar.methods.fast import blend
 from unmar.methods.fast.denoising import denoise
@@ -101,10 +101,9 @@ def _inverted(
     job: Job, cleaned: Mean, kinds: frozenset[str], stepper: Stepper, drift: float | None
 ) -> Mean:
     given = Measurement.of(job.diagnosis, cleaned.image, cleaned.noise)
-    refit = bool(given.blur and not (given.is_resized or job.known.stages.find(Blur)))
     model = Model.of(given, kinds)
     first = given.frame(model.observation.guess)
-    schedule = model.schedule(refit and drift is None)
+    schedule = model.schedule(job.refits_blur and drift is None)
     model, x, earlier, change = plug_and_play(model, stepper, schedule)
     seen, observation = model.seen, model.observation
     residual = observation.residual(x)
