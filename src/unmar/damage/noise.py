@@ -6,7 +6,7 @@ from math import hypot
 # Estimated noise below this is invisible, and is as likely to be film grain or fine texture.
 VISIBLE_NOISE = 0.008
 _FINEST_GRAIN = 0.35
-# Measured on simulated files of quality 50 to 95.
+# Measured on simulated files of quality 50 to 95. Strong noise tips no more than every rounding.
 _FLICKER = 35
 
 
@@ -32,7 +32,8 @@ class Noise:
 
     def total(self, jpeg_error: float) -> float:
         """Compression keeps little of the noise, but that tips its roundings, which adds more."""
-        return hypot(self.earlier * (1 + _FLICKER * jpeg_error), self.later)
+        flicker = jpeg_error * min(_FLICKER * self.earlier, 0.4)
+        return hypot(self.earlier + flicker, self.later)
 
     @property
     def earlier(self) -> float:
