@@ -107,7 +107,7 @@ def test_scratches_that_run_through_highlights(name, exposure):
 def test_enlargement_and_the_samples_it_came_from(name, small):
     source = photo("coffee", small)
     image = tensor(resized(source, 240, Image.Resampling[name]))
-    found, _ = find_enlargement(image)
+    found, _ = find_enlargement(image, 0.001)
     assert unmar.identify(image).damage == ["lowres"]
     assert found.factor == pytest.approx(240 / small, rel=0.005)
     assert psnr(found.source(image), tensor(source), peak=1) > 36

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from training.blend import choice_of
 from training.loop import Run, fit
-from training.restorations import jittered, restorations, turned_crop
+from training.restorations import denoisings, jittered, restorations, turned_crop
 from training.simulator import Dice, log_uniform, sensor
 from unmar.damage import KINDS
 from unmar.methods.fast.blend import blend
@@ -24,7 +24,7 @@ Example = tuple[Tensor, Tensor, Tensor]
 @torch.no_grad()
 def examples(run: Run, part: str) -> list[Example]:
     found = []
-    for case in restorations(run, part):
+    for case in restorations(run, part) + (denoisings(run) if part == "train" else []):
         maps = case["maps"]
         if "choice" in case:
             maps[:, :3] = blend(choice_of(case))[0]
@@ -111,7 +111,7 @@ def train(run: Run) -> None:
     def score() -> str:
         return f"covers {(torch.cat(overshoots(network, aside[:40])) < 0).float().mean():.3f}"
 
-    fit(network, loss, score, run, run.length(2600), rate=0.004)
+    fit(network, loss, score, run, run.length(3400), rate=0.004)
     rng = np.random.default_rng(run.seed)
     calibrate(network, [(m, c, with_grain(rng, c, e)) for m, c, e in aside for _ in range(4)])
     print(f"error: held out, {report(network, unseen)}")

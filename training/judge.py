@@ -6,6 +6,7 @@ is asked about the right image. It is scored on held-out photographs.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -24,7 +25,9 @@ from unmar.diagnosis.judge import QUESTIONS, Judge
 
 _SYNTHETIC = 0.4
 _MIX = Mix(close_up=0.12, blur=0.3, noise=0.55, enlarged=0.13, missing=0.18, dust=0.01)
-_CAUTION = {"missing": 0.3, "jpeg": 0.3, "lowres": 0.15, "blur": 10, "noise": 0.5}
+_LIGHT = Mix(0.05, 0, 0, 0, 0, noise=0.3, levels=(0.002, 0.03), jpeg=0.2, lowest_quality=70)
+_LIGHT = replace(_LIGHT, enlarged=0.02, resampled=0, missing=0.03, later_noise=0, dust=0)
+_CAUTION = {"missing": 0.6, "jpeg": 1, "lowres": 0.3, "blur": 10, "noise": 0.5}
 # For each question: its features, and then the right answer.
 Case = dict[str, list[float]]
 
@@ -45,10 +48,13 @@ def right_answer(shots: Shots, question: str, proposal: Stage | None) -> float:
     )
 
 
-def example(rng: np.random.Generator, scenes: Scenes) -> Case:
+def example(rng: np.random.Generator, scenes: Scenes, lookalike: bool = False) -> Case:
+    """A `lookalike` is only lightly damaged, since it is there to be mistaken for damage."""
     scale = int(rng.choice([1, 2, 4], p=[0.86, 0.04, 0.1]))
     side = int(rng.choice([160, 208, 256, 256, 320])) if scale == 1 else 256
     mix = _MIX if scale == 1 else replace(_MIX, scale=scale, blur=0.45, later_noise=0.3, jpeg=0.2)
+    mix, side = (_LIGHT, int(rng.choice([224, 288, 400]))) if lookalike else (mix, side)
+    scale = mix.scale
     (shots, image, _), case = one_file(rng, scenes, side, mix), Case()
 
     def decide(question: str, features: Sequence[float], proposal: Stage | None) -> float:
@@ -57,7 +63,7 @@ def example(rng: np.random.Generator, scenes: Scenes) -> Case:
         return answer if question == "noise" else 2 * answer - 1
 
     # The kernel search takes most of the time, so the question of blur is often left out.
-    asked = frozenset(KINDS) - ({"blur"} if rng.random() < 0.7 else set())
+    asked = frozenset(KINDS) - ({"blur"} if lookalike or rng.random() < 0.7 else set())
     stages = Damage([Shrinking(scale)] * (scale > 1))
     diagnose(image, KnownDamage(frozenset(), stages, open=asked), decide=decide)
     return case
@@ -75,7 +81,9 @@ def _loss(network: Judge, question: str, table: Tensor) -> Tensor:
 
 def train(run: Run) -> None:
     count, (seen, unseen) = run.count(2200), split(run.photographs)
-    tables = _tables(kept(run, "judge", seen, _SYNTHETIC, count, example), run.device)
+    cases = kept(run, "judge", seen, _SYNTHETIC, count, example)
+    cases += kept(run, "lookalike", seen[::3], 1, count // 2, partial(example, lookalike=True))
+    tables = _tables(cases, run.device)
     held_out = _tables(
         kept(run, "judge-test", unseen, _SYNTHETIC, -(-count // 8), example), run.device
     )

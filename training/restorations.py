@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ _CAMERA = replace(
     _NONE, noise=0.9, levels=(0.002, 0.04), jpeg=0.6, lowest_quality=60, resampled=0.08
 )
 _IDEAL = replace(_NONE, later_noise=0.9, light=0.1, turning=0)
+_NOISE = replace(_NONE, noise=0.9, levels=(0.01, 0.2), later_noise=0.15)
 # (how often, the side of the scene, what happens to it).
 _CASES = [
     (
@@ -69,13 +71,15 @@ _EAGERNESS = 1.0
 Restoration = dict[str, Any]
 
 
-def example(rng: np.random.Generator, scenes: Scenes) -> Restoration:
+def example(rng: np.random.Generator, scenes: Scenes, only_noise: bool = False) -> Restoration:
     _, side, mix = _CASES[rng.choice(len(_CASES), p=[share for share, *_ in _CASES])]
+    side, mix = (128, _NOISE) if only_noise else (side, mix)
     shots, image, truth = one_file(rng, scenes, side, mix)
     known = KnownDamage(stages=Damage([Shrinking(mix.scale)] * (mix.scale > 1)))
     if mix.blur and mix.scale == 1 and not mix.turning and rng.random() < 0.15:
         kernel = psf.trimmed(shots.kernels[0, 0].double().cpu().numpy())
         known = KnownDamage(stages=Damage([Blur(kernel)]))
+    known = KnownDamage(frozenset()) if only_noise else known
     diagnosis = diagnose(image, known, decide=_eagerly)
     job = Job(image, diagnosis, known, load_prior(), seed=int(rng.integers(8)))
     if (blur := diagnosis.stages.find(Blur)) and blur.estimated:
@@ -113,6 +117,12 @@ def restorations(run: Run, part: str) -> list[Restoration]:
         -(-count // (3 if part == "calibrate" else 8)),
         example,
     )
+
+
+def denoisings(run: Run) -> list[Restoration]:
+    """These are quick to make. Without them, most with no damage named would be missed blur."""
+    paths = split(run.photographs)[0][::10]
+    return kept(run, "noise", paths, 0, -(-run.count(1000) // 3), partial(example, only_noise=True))
 
 
 def turned_crop(rng: np.random.Generator, planes: Tensor, side: int) -> Tensor:

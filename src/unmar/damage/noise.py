@@ -32,7 +32,7 @@ class Noise:
 
     def total(self, jpeg_error: float) -> float:
         """Compression keeps little of the noise, but that tips its roundings, which adds more."""
-        flicker = jpeg_error * min(_FLICKER * self.earlier, 0.4)
+        flicker = jpeg_error * min(_FLICKER * self.earlier, 0.25)
         return hypot(self.earlier + flicker, self.later)
 
     @property

@@ -22,9 +22,12 @@ _REGION = 128
 _CLEAR_CONTRAST = 1.4
 
 
-def find_enlargement(image: Tensor) -> tuple[Enlargement | None, list[float]]:
+def find_enlargement(image: Tensor, noise: float) -> tuple[Enlargement | None, list[float]]:
     """The likeliest enlargement, and four scores: how much better its grid fits than a shifted
-    one, how much of the image it leaves unexplained, its factor, and whether it makes squares."""
+    one, how much of the image it leaves unexplained, its factor, and whether it makes squares.
+
+    There is none unless the image lies in the grid's subspace, but for `noise`.
+    """
     if min(image.shape[-2:]) < SMALLEST_SIDE:
         return None, [0] * 4
     grey, window = image[0].mean(0).cpu().numpy(), busiest(image, _REGION)
@@ -56,7 +59,8 @@ def find_enlargement(image: Tensor) -> tuple[Enlargement | None, list[float]]:
         log(best.factor),
         best.filter == "box",
     ]
-    return (best if contrast > _CLEAR_CONTRAST else None), scores
+    fits = left / 2 < (1.5 * noise + 0.004) ** 2
+    return (best if fits and contrast > _CLEAR_CONTRAST else None), scores
 
 
 class _Axis:

@@ -31,7 +31,7 @@ from unmar.diagnosis.findings import Diagnosis, KnownDamage
 from unmar.diagnosis.inspector import Impression, from_level, inspect, to_level
 from unmar.diagnosis.jpeg import WORST_HARMLESS_QUALITY, find_compression
 from unmar.diagnosis.judge import judge
-from unmar.diagnosis.mask import find_missing, straightness, variety
+from unmar.diagnosis.mask import SUREST_SCRATCH, find_missing, straightness, variety
 from unmar.errors import InputError
 from unmar.operators.psf import spread
 from unmar.priors import Hint, load_prior
@@ -47,6 +47,7 @@ _WORTH_A_SEARCH = -2.0
 _USERS_WORD = 4.0
 # A kernel with a smaller standard deviation, in pixels, is a lens's ordinary softness.
 _LEAST_SPREAD = 0.8
+_LEAST_VARIETY = -0.1
 _LEAST_NOISE_FOR_KERNELS = 0.003
 
 
@@ -110,9 +111,10 @@ class _Examination:
             ]
         else:
             seen, shape = self.impression.missing, [0] * 4
-        return (
-            found if self._holds("missing", [seen / 4, asinh(score) / 2, *shape], found) else None
-        )
+        # Among two or three flat tones, nothing can tell a scratch from a stroke of the drawing.
+        is_telling = score > SUREST_SCRATCH or shape[-1] > _LEAST_VARIETY
+        features = [seen / 4, asinh(score) / 2, *shape]
+        return found if self._holds("missing", features, found if is_telling else None) else None
 
     def compression(self, stored: Compression | None) -> Compression | None:
         """The heaviest compression. The file's own is certain, but may hide an earlier one."""
@@ -134,9 +136,10 @@ class _Examination:
     def enlargement(self, compression: Compression | None) -> Enlargement | None:
         if self.known.log_odds("lowres") == -inf:
             return None
-        found, scores = find_enlargement(self.image)
+        jpeg_error = compression.typical_error if compression else 0
+        found, scores = find_enlargement(self.image, self.impression.noise + jpeg_error / 3)
         features = [self.impression.lowres / 4, *scores, to_level(self.impression.noise)]
-        features.append(30 * compression.typical_error if compression else 0)
+        features.append(30 * jpeg_error)
         is_scaled = self.known.stages.find(Shrinking) is not None
         word = _USERS_WORD if self.known.log_odds("lowres") == inf and not is_scaled else 0
         evidence = self._evidence("lowres", features, found)

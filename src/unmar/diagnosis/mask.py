@@ -16,7 +16,7 @@ _TOLERANCES = (0.001, 0.01, 0.02, 0.035, 0.05, 0.08, 0.12)
 _FAR = 0.2
 _STEPS = (0, 1), (1, 0), (1, 1), (0, 2), (2, 0), (3, 2)
 _WIDEST_SCRATCH, _SHORTEST_SCRATCH = 13, 36
-_NOTHING, _SUREST_SCRATCH = -10.0, 25.0
+_NOTHING, SUREST_SCRATCH = -10.0, 25.0
 _TILING, _WINDOWS_EXAMINED = Tiling(800, 96), 3
 
 
@@ -225,4 +225,4 @@ def _scratched(
     reach = [max(side.stop - side.start for side in box) for box in boxes]
     evidence[1 : thin_count + 1] *= np.greater_equal(reach, _SHORTEST_SCRATCH)
     # Once one patch is surely damage, short pieces of the same colour are too.
-    return abrupt[labels], float(np.clip((evidence.max() - 32) / 3, _NOTHING, _SUREST_SCRATCH))
+    return abrupt[labels], float(np.clip((evidence.max() - 32) / 3, _NOTHING, SUREST_SCRATCH))

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
+from torch import Tensor
 
-from unmar.blind.regions import REGION, busiest
 from unmar.damage import Blur
 from unmar.methods import tiles
 from unmar.methods.base import Job, Restored
@@ -25,16 +25,12 @@ def restore(job: Job) -> Restored:
         mean = solve(tiles.pilot(job))
         shared = job.with_stages(job.diagnosis.stages.updated(*mean.stages))
         restored = tiles.restore(shared, lambda part: _with_extras(part, solve(part, mean.drift)))
-    elif _has_local_kernels(job):
-        # A camera also turns as it shakes, so each part refits the kernel for itself.
-        mean = solve(job.cropped(busiest(job.image, REGION)))
-        blur = mean.stages.find(Blur)
-        assert blur is not None
-        room = replace(blur, psf=np.pad(blur.psf, _LOCAL_GROWTH))
-        start = job.with_stages(job.diagnosis.stages.updated(room))
-        restored = tiles.restore(start, lambda part: _with_extras(part, solve(part)), _LOCAL_SIDE)
     else:
-        restored = _with_extras(job, mean := solve(job))
+        mean = solve(job)
+        if _has_local_kernels(job):
+            # Local kernels follow a turning camera but have less to go on, so each gets half a say.
+            mean = replace(mean, image=(mean.image + _with_local_kernels(job)) / 2)
+        restored = _with_extras(job, mean)
     details = {"strength": mean.strength} if job.diagnosis.psf is not None else {}
     return replace(
         restored,
@@ -47,6 +43,14 @@ def restore(job: Job) -> Restored:
 def _has_local_kernels(job: Job) -> bool:
     is_roomy = min(job.image.shape[-2:]) >= 1.6 * _LOCAL_SIDE
     return is_roomy and job.refits_blur and job.known.boundary == "unknown"
+
+
+def _with_local_kernels(job: Job) -> Tensor:
+    blur = job.diagnosis.stages.find(Blur)
+    assert blur is not None
+    room = replace(blur, psf=np.pad(blur.psf, _LOCAL_GROWTH))
+    start = job.with_stages(job.diagnosis.stages.updated(room))
+    return tiles.restore(start, lambda part: Restored(solve(part).image), _LOCAL_SIDE).image
 
 
 def _with_extras(job: Job, mean: Mean) -> Restored:
