@@ -27,7 +27,7 @@ _SYNTHETIC = 0.4
 _MIX = Mix(close_up=0.12, blur=0.3, noise=0.55, enlarged=0.13, missing=0.18, dust=0.01)
 _LIGHT = Mix(0.05, 0, 0, 0, 0, noise=0.3, levels=(0.002, 0.03), jpeg=0.2, lowest_quality=70)
 _LIGHT = replace(_LIGHT, enlarged=0.02, resampled=0, missing=0.03, later_noise=0, dust=0)
-_CAUTION = {"missing": 0.6, "jpeg": 1, "lowres": 0.3, "blur": 10, "noise": 0.5}
+_CAUTION = {"missing": 0.6, "jpeg": 1, "lowres": 0.5, "blur": 10, "noise": 0.5}
 # For each question: its features, and then the right answer.
 Case = dict[str, list[float]]
 
