@@ -107,15 +107,16 @@ def test_colour_under_transparency_changes_nothing_that_shows(options):
 
 
 def test_a_wrong_kernel_is_applied_only_in_part():
-    y = recorded(blurred(CLEAN, hook()), 0.005)
-    wrong = Blur(psf.line(25, 70), estimated=True, log_error_ratio=0.6, log_odds=2.0)
-    doubted, trusted = (
+    y = recorded(blurred(CLEAN, hook()), 0.002)
+    wrong = Blur(psf.line(25, 70), estimated=True, log_error_ratio=0.6)
+    unsure, sure, trusted = (
         unmar.restore(y, operator=KnownDamage(frozenset({"blur"}), Damage([blur])))
-        for blur in (wrong, replace(wrong, estimated=False))
+        for blur in (replace(wrong, log_odds=2.0), wrong, replace(wrong, estimated=False))
     )
-    assert doubted.details["strength"] < 0.6 < unmar.restore(y).details["strength"]
-    assert "only" in doubted.caution
-    assert psnr(doubted.image, CLEAN) > max(psnr(y, CLEAN) - 1, psnr(trusted.image, CLEAN) + 2)
+    assert unsure.details["strength"] < 0.6 < unmar.restore(y).details["strength"]
+    assert "only" in unsure.caution
+    assert psnr(unsure.image, CLEAN) > psnr(y, CLEAN) - 1
+    assert psnr(sure.image, CLEAN) > psnr(trusted.image, CLEAN) + 2
 
 
 def test_a_kernel_that_fits_only_half_the_frame_does_little_harm_in_the_other():

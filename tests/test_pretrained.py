@@ -55,7 +55,8 @@ def test_any_size_and_colour_works_with_each_method(method, channels, shape):
     )
     settings = {"first_step": 2} if method == "ufodm" else None
     y = np.random.default_rng(0).random(shape)
-    result = unmar.restore(y, psf=np.ones((3, 3)), method=method, prior=prior, settings=settings)
+    options = {"method": method, "prior": prior, "settings": settings, "content": "photo"}
+    result = unmar.restore(y, psf=np.ones((3, 3)), **options)
     assert (result.image.shape, result.prior) == (shape, "diffusers")
     assert np.isfinite(result.image).all()
 

@@ -23,8 +23,11 @@ Example = tuple[Tensor, Tensor, Tensor]
 
 @torch.no_grad()
 def examples(run: Run, part: str) -> list[Example]:
-    found = []
-    for case in restorations(run, part) + (denoisings(run) if part == "train" else []):
+    found, cases = [], restorations(run, part)
+    if part == "calibrate":
+        # The intervals make no promise about damage that went unnoticed.
+        cases = [case for case in cases if case["context"][0, :4].any()]
+    for case in cases + ([] if part == "test" else denoisings(run, part)):
         maps = case["maps"]
         if "choice" in case:
             maps[:, :3] = blend(choice_of(case))[0]

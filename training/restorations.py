@@ -119,10 +119,12 @@ def restorations(run: Run, part: str) -> list[Restoration]:
     )
 
 
-def denoisings(run: Run) -> list[Restoration]:
-    """These are quick to make. Without them, most with no damage named would be missed blur."""
-    paths = split(run.photographs)[0][::10]
-    return kept(run, "noise", paths, 0, -(-run.count(1000) // 3), partial(example, only_noise=True))
+def denoisings(run: Run, part: str) -> list[Restoration]:
+    """To "train" or "calibrate" on. Without them, most with no damage would be missed blur."""
+    seen, make = split(run.photographs)[0], partial(example, only_noise=True)
+    if part == "train":
+        return kept(run, "noise", seen[::10], 0, -(-run.count(1000) // 3), make)
+    return kept(run, "noise-calibrate", seen[5::10] or seen, 0, -(-run.count(1000) // 16), make)
 
 
 def turned_crop(rng: np.random.Generator, planes: Tensor, side: int) -> Tensor:
