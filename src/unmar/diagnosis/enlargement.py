@@ -59,8 +59,8 @@ def find_enlargement(image: Tensor, noise: float) -> tuple[Enlargement | None, l
         log(best.factor),
         best.filter == "box",
     ]
-    fits = left / 2 < (1.5 * noise + 0.004) ** 2
-    return (best if fits and contrast > _CLEAR_CONTRAST else None), scores
+    is_near = left / 2 < (1.5 * noise + 0.004) ** 2
+    return (best if is_near and contrast > _CLEAR_CONTRAST else None), scores
 
 
 class _Axis:
