@@ -10,8 +10,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from unmar.blind.kernel import estimate_kernel
-from unmar.blind.light import select_gamma
 from unmar.blind.noise import estimate_noise
 from unmar.blind.regions import REGION, SMALLEST_SIDE, busiest
 from unmar.damage import (
@@ -25,7 +23,7 @@ from unmar.damage import (
     Stage,
     in_order,
 )
-from unmar.damage.noise import VISIBLE_NOISE
+from unmar.diagnosis.blur import find_blur, is_visible
 from unmar.diagnosis.enlargement import find_enlargement
 from unmar.diagnosis.findings import Diagnosis, KnownDamage
 from unmar.diagnosis.inspector import Impression, from_level, inspect, to_level
@@ -34,21 +32,15 @@ from unmar.diagnosis.judge import judge
 from unmar.diagnosis.mask import SUREST_SCRATCH, find_missing, straightness, variety
 from unmar.errors import InputError
 from unmar.operators.psf import spread
-from unmar.priors import Hint, load_prior
 
 # The answer to a question, given its features and the stage that an estimator proposed.
 Decide = Callable[[str, Sequence[float], Stage | None], float]
 
 # Softness that disappears when a photograph is shown this large is not damage.
 _VIEWING_SIDE = 2048
-# Below these log odds from the inspector, the kernel search would not be worth its time.
-_WORTH_A_SEARCH = -2.0
 # The log odds that a user's word adds, when asking whether a kernel is more than a dot.
 _USERS_WORD = 4.0
-# A kernel with a smaller standard deviation, in pixels, is a lens's ordinary softness.
-_LEAST_SPREAD = 0.8
 _LEAST_VARIETY = -0.1
-_LEAST_NOISE_FOR_KERNELS = 0.003
 
 
 def diagnose(
@@ -181,33 +173,20 @@ class _Examination:
                 )
             self.odds["blur"] = -inf
             return None
-        seen = self._seen_blur(image, _VIEWING_SIDE if stated < inf else max(image.shape))
-        features = [seen / 4, to_level(noise.std) / 2]
-        if seen < _WORTH_A_SEARCH and stated < inf:
-            self._holds("blur", [*features, *[0] * 6], None)
-            return None
-
-        region, level = image[(..., *busiest(image, 2 * REGION))], noise.as_white
-        if not (noise.is_white or enlargement) and noise.std > VISIBLE_NOISE:
-            hint = Hint.of_camera(
-                region, noise.grain, compression.typical_error if compression else 0
-            )
-            region, level = load_prior().refine(region, noise.std, hint), noise.remnant
-        level = max(level, _LEAST_NOISE_FOR_KERNELS)
-        estimate = estimate_kernel(region, level)
-        if not (enlargement or self.known.stages.find(Shrinking)):
-            estimate = select_gamma(region, level, estimate, noise.is_from_camera)
-        longest, shortest = spread(estimate.psf)
-        features += [1, asinh(5 * estimate.spectral_gain), asinh(5 * estimate.sparsity_gain)]
-        features += [min(estimate.log_error_ratio, 1), log(longest + 0.3), log(shortest + 0.3)]
-        found = Blur(
-            estimate.psf, estimate.gamma, self.known.boundary, True, estimate.log_error_ratio
+        is_stated = stated == inf
+        seen = self._seen_blur(image, max(image.shape) if is_stated else _VIEWING_SIDE)
+        is_resized = bool(enlargement or self.known.stages.find(Shrinking))
+        found, features = find_blur(
+            image, seen, noise, compression, is_stated, bool(enlargement), is_resized
         )
-        evidence = self._evidence("blur", features, found if longest >= _LEAST_SPREAD else None)
+        evidence = self._evidence("blur", features, found if is_visible(found) else None)
         self.odds["blur"] = self.known.log_odds("blur", evidence)
-        if stated < inf:
-            return replace(found, log_odds=evidence) if evidence > 0 else None
-        if longest < _LEAST_SPREAD or (evidence < -_USERS_WORD and longest < 2):
+        if not found or (evidence <= 0 and not is_stated):
+            return None
+        found = replace(found, boundary=self.known.boundary, log_odds=evidence)
+        if not is_stated:
+            return found
+        if not is_visible(found) or (evidence < -_USERS_WORD and spread(found.psf)[0] < 2):
             return Blur.none()
         return replace(found, log_odds=evidence + _USERS_WORD)
 
