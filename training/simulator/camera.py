@@ -28,7 +28,7 @@ class Mix:
     night: float = 0.06
     blur: float = 0.4
     radii: tuple[float, float] = (3, 48)
-    turning: float = 0.08
+    turning: float = 0.14
     light: float = 0.5
     scale: int = 1
     aliased: float = 0.3

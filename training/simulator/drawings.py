@@ -64,6 +64,10 @@ def diagram(rng: Rng, photograph: Image.Image) -> Image.Image:
         else:
             shape = draw.ellipse if kind < 0.8 else draw.rectangle
             shape(box, colour() if rng.random() < 0.7 else None, colour(), width)
+            if kind < 0.5:
+                # What is left of the shape is a band of uneven width.
+                inset = np.ptp(np.reshape(box, (2, 2)), 0).min() * rng.uniform(0.01, 0.06, 4)
+                shape((box + inset * [1, 1, -1, -1]).tolist(), colour())
     return sheet.reduce(zoom)
 
 

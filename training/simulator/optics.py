@@ -11,8 +11,6 @@ from training.simulator.filters import grey, softened, unit
 from unmar.operators import Convolution, psf
 from unmar.operators.gamma import GAMMA
 
-_MOMENTS = 6
-
 
 def exposed(dice: Dice, scene: Tensor) -> Tensor:
     """The scene darker or brighter, flatter or harder."""
@@ -68,19 +66,20 @@ def of_light(dice: Dice, scene: Tensor, blur: Callable[[Tensor], Tensor]) -> Ten
 def turning(dice: Dice, scene: Tensor, kernels: Tensor) -> Tensor:
     """Shake that also rolls the camera, so that each place has a kernel of its own.
 
-    The roll follows the shift along one direction. In the corners it adds or takes away up to
-    two thirds of the kernel's length.
+    The roll follows the shift along one direction. In the corners it adds or takes away from a
+    tenth to twice the kernel's length.
     """
     size, shape = kernels.shape[-1], scene.shape[-2:]
     taps, heading = torch.arange(size, device=scene.device) - size // 2, dice.uniform(0, 6.3)
     along = taps[:, None] * heading.sin() + taps * heading.cos()
     reach = 1.8 * (kernels * along**2).sum((2, 3), True).sqrt() + 0.1
-    moment = ((along / reach).clamp(-1, 1) + 1) * (_MOMENTS - 1) / 2
-    roll = dice.log_uniform(0.1, 0.67) * reach.clamp_max(8) / (0.7 * max(shape))
+    in_corners = (dice.log_uniform(0.1, 2) * reach).clamp_max(9)
+    moments, roll = 2 + round(1.3 * float(in_corners.max())), in_corners / (0.7 * max(shape))
+    moment = ((along / reach).clamp(-1, 1) + 1) * (moments - 1) / 2
     total = torch.zeros_like(scene)
-    for index in range(_MOMENTS):
+    for index in range(moments):
         part = Convolution(kernels * (1 - (moment - index).abs()).relu(), shape)(scene)
-        angle = (roll * (2 * index / (_MOMENTS - 1) - 1)).flatten()
+        angle = (roll * (2 * index / (moments - 1) - 1)).flatten()
         rows = angle.cos(), -angle.sin(), 0 * angle, angle.sin(), angle.cos(), 0 * angle
         points = F.affine_grid(torch.stack(rows, 1).view(-1, 2, 3), [*scene.shape], False)
         total += F.grid_sample(part, points, "bilinear", "reflection", False)
