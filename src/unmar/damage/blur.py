@@ -59,6 +59,11 @@ class Blur(Stage):
         return replace(self, psf=refine_kernel(data, scene, self.psf, noise))
 
     @property
+    def kernels(self) -> np.ndarray | None:
+        """For blur that varies over the frame, its kernels: (rows, columns, height, width)."""
+        return None
+
+    @property
     def margin(self) -> tuple[int, ...]:
         return tuple((n - 1) * (self.boundary == "unknown") for n in self.psf.shape)
 
