@@ -12,9 +12,10 @@ from torch import Tensor
 
 from unmar import files
 from unmar.blind.regions import busiest
-from unmar.damage import Missing
+from unmar.damage import Blur, Missing
 from unmar.damage.noise import VISIBLE_NOISE
 from unmar.diagnosis import Candidate, Diagnosis, KnownDamage
+from unmar.diagnosis.boxes import Box
 from unmar.errors import InputError
 from unmar.files.encoding import encode
 from unmar.files.operator import reusable, save_operator
@@ -29,7 +30,11 @@ _NAMES = {
     "lowres": "enlargement",
     "missing": "missing pixels",
 }
-
+_AMOUNTS = {
+    "strength": "Strength {:.0%}.",
+    "denoise_brightness": "Removal of brightness noise {:.0%}.",
+    "denoise_colour": "Removal of colour noise {:.0%}.",
+}
 _AS_PHOTO, _MOST_SHOWN = "Treated as a photograph.", 6
 
 Pixels = np.ndarray | Tensor
@@ -77,6 +82,7 @@ class Identification:
     for floats. `psf` is the blur kernel and `mask` is true where pixels are missing, or None.
     For a stack these describe the first page, and `pages` has the same for every page.
     `content` is "photo" or "measurement", and `channels` describes each channel of a measurement.
+    `region` is true in the part that was examined, or None if that was the whole image.
     """
 
     damage: list[str]
@@ -90,6 +96,17 @@ class Identification:
     pages: tuple[Any, ...] = field(default=(), repr=False)
     content: str = "photo"
     channels: tuple[ChannelReport, ...] = field(default=(), repr=False)
+    region: np.ndarray | None = field(default=None, repr=False)
+
+    @property
+    def kernels(self) -> np.ndarray | None:
+        """For blur that varies over the frame, its kernels: (rows, columns, height, width)."""
+        return blur.kernels if (blur := self.diagnosis.stages.find(Blur)) else None
+
+    @property
+    def soft_part(self) -> Box | None:
+        """(x, y, width, height) of a part that looks blurred and was left so, for `region=`."""
+        return self.diagnosis.soft_part
 
     @property
     def operator(self) -> KnownDamage:
@@ -97,7 +114,8 @@ class Identification:
         psfs = [channel.psf for channel in self.channels if channel.psf is not None]
         if any(psf.ndim == 3 or not np.array_equal(psf, psfs[0]) for psf in psfs):
             raise InputError("an operator holds one 2-D PSF; give a 3-D PSF, or several, as PSFs")
-        return reusable(self.diagnosis.stages)
+        stages, painted = self.diagnosis.stages, self.diagnosis.painted
+        return reusable(stages if painted is None else stages.updated(Missing(painted)))
 
     def save_operator(self, path: Path | str) -> None:
         """Write the damage and its parameters as an .npz file, which `operator=` takes."""
@@ -114,6 +132,8 @@ class Identification:
             "probability": self.probability,
             "noise": self.noise,
             "parameters": self.parameters,
+            "region": None if self.region is None else list(Box.of(self.region)),
+            "soft_part": self.soft_part and list(self.soft_part),
             "candidates": [asdict(candidate) for candidate in self.candidates],
             **({"pages": [page.record() for page in self.pages]} if self.pages else {}),
         }
@@ -155,7 +175,14 @@ class Identification:
         """What follows the verdict: the noise, and what to try if nothing was found."""
         if self.content == "measurement":
             return self._measured
-        return " ".join(filter(None, (f"Noise {self.noise:.2g}.", self._advice, _AS_PHOTO)))
+        return " ".join(
+            filter(None, (f"Noise {self.noise:.2g}.", *self.limits, self._advice, _AS_PHOTO))
+        )
+
+    @property
+    def limits(self) -> list[str]:
+        """A sentence for each way in which the user has limited the work."""
+        return [] if self.region is None else [f"Only in the region {Box.of(self.region)}."]
 
     @property
     def _measured(self) -> str:
@@ -173,6 +200,11 @@ class Identification:
 
     @property
     def _advice(self) -> str:
+        if self.soft_part:
+            return (
+                "One part looks blurred, perhaps on purpose. "
+                f"To sharpen it, give --region {self.soft_part}."
+            )
         if self.damage or not self._checked or self.diagnosis.noise.std > VISIBLE_NOISE:
             return ""
         names = ", ".join(_NAMES[kind] for kind in self._checked)
@@ -199,7 +231,8 @@ class Result(Identification):
 
     `details` says how the method went. On request, `lower` and `upper` bound the 95% interval
     and `std` is the standard deviation: float32, shaped like the image, in the units of `noise`.
-    `draws` are other plausible restorations, each like `image`.
+    `draws` are other plausible restorations, each like `image`. `controls` has the strength,
+    the amounts of noise, the added kinds and any PSF shapes that were asked for.
     """
 
     image: Pixels = field(repr=False)
@@ -215,6 +248,7 @@ class Result(Identification):
     std: Pixels | None = field(default=None, repr=False)
     draws: list[Pixels] = field(default_factory=list, repr=False)
     history: list[Snapshot] = field(default_factory=list, repr=False)
+    controls: dict[str, Any] = field(default_factory=dict, repr=False)
     unexplained: np.ndarray | None = field(default=None, repr=False)
 
     def save(self, path: Path | str, strip_metadata: bool = False) -> None:
@@ -226,13 +260,21 @@ class Result(Identification):
         return {
             **super().record(),
             **settings,
+            "controls": self.controls,
             "details": self.details,
             "seconds": round(self.seconds, 3),
         }
 
     @property
+    def limits(self) -> list[str]:
+        amounts = {words: self.controls.get(name, 1) for name, words in _AMOUNTS.items()}
+        return super().limits + [words.format(x) for words, x in amounts.items() if x < 1]
+
+    @property
     def explanation(self) -> str:
-        removed = " was removed" if self.details.get("denoised") else ""
+        strength, *amounts = (self.controls.get(name, 1) for name in _AMOUNTS)
+        removed = " was removed" if strength * min(amounts) == 1 else " was reduced"
+        removed *= bool(self.details.get("denoised") and strength * max(amounts))
         is_same = np.array_equal(self.picture.pixels, self.source.pixels)
         if self.content == "measurement":
             dtype = self.picture.pixels.dtype
@@ -244,7 +286,7 @@ class Result(Identification):
                 + is_same * " The values are unchanged."
             )
         parts = f"Noise {self.noise:.2g}{removed}.", is_same * "The picture is unchanged."
-        return " ".join(filter(None, (*parts, self.caution, self._advice, _AS_PHOTO)))
+        return " ".join(filter(None, (*parts, *self.limits, self.caution, self._advice, _AS_PHOTO)))
 
     @property
     def caution(self) -> str:
@@ -257,7 +299,8 @@ class Result(Identification):
     def residual(self, longest: int | None = None) -> np.ndarray:
         """The input minus the result damaged again, in the units of `noise`, for the first page.
 
-        With `longest`, it covers only the busiest window of that many pixels a side.
+        With `longest`, it covers only the busiest window of that many pixels a side. Outside
+        a region it is zero.
         """
         if self.content == "measurement":
             if self.unexplained is None:
@@ -265,7 +308,10 @@ class Result(Identification):
             planes = torch.from_numpy(self.unexplained).movedim(2, 0)[None]
             return self.unexplained[busiest(planes, longest or max(planes.shape))]
         y, encoding = encode(self.source.pixels, self.source.metadata)
-        window, scale = busiest(y, longest or max(y.shape)), self.diagnosis.scale
+        inside = torch.from_numpy(
+            np.ones(y.shape[-2:], bool) if self.region is None else self.region
+        )
+        window, scale = busiest(y * inside, longest or max(y.shape)), self.diagnosis.scale
         y, diagnosis = y[(..., *window)], self.diagnosis.cropped(window)
         zoom = self.parameters.get("lowres", {}).get("scale", 1)
         cut = (slice(round(zoom * w.start), round(zoom * w.stop)) for w in window)
@@ -281,7 +327,9 @@ class Result(Identification):
         again = from_light(seen.damaged(to_light(x, gamma), y.shape[-2:]), gamma)
         again = diagnosis.stages.only({"jpeg"})(again)
         known = diagnosis.known(y)
-        difference = y - again if known is None else (y - again) * known
+        difference = (y - again).where(
+            inside[window] if known is None else inside[window] & known, 0
+        )
         return encoding.unit * difference[0].permute(1, 2, 0).numpy()
 
     def _repr_png_(self) -> bytes:

@@ -21,6 +21,11 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+_SHAPES = (
+    "disc:RADIUS, line:LENGTH[,ANGLE], gaussian:STD, moffat:WIDTH[,BETA] "
+    "and shake[:SIZE[,INTENSITY]]"
+)
+
 Inputs = Annotated[
     list[Path], Argument(metavar="INPUT...", help="Image files or folders.", readable=False)
 ]
@@ -30,7 +35,7 @@ Output = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object for each input.")]
 Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same output.")]
-Device = Annotated[str, Option(metavar="auto|cpu|cuda", help="Where to compute.")]
+Device = Annotated[str, Option(metavar="auto|cpu|cuda|mps", help="Where to compute.")]
 Content = Annotated[
     str,
     Option(
@@ -48,6 +53,10 @@ PriorName = Annotated[
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="NAME=VALUE", help="A setting of ufodm, such as travel_repeats=3."),
+]
+Region = Annotated[
+    str | None,
+    Option(metavar="FILE|X,Y,W,H", help="Work only in this box, or where this image is white."),
 ]
 Recursive = Annotated[bool, Option("--recursive", help="Also take the images in subfolders.")]
 Overwrite = Annotated[
@@ -102,16 +111,32 @@ def restore(
             help="Say the damage: blur, jpeg, lowres, missing, or none.",
         ),
     ] = None,
+    add: Annotated[
+        list[str] | None,
+        Option(metavar="KIND", help="Undo this kind of damage as well as those that are found."),
+    ] = None,
     psf: Annotated[
-        list[Path] | None,
+        list[str] | None,
         Option(
-            metavar="FILE",
-            help="The blur kernel, 2-D or 3-D, as an image or .npy. Repeat it for each channel.",
+            metavar="FILE|SHAPE",
+            help=f"The blur kernel: an image or .npy file, 2-D or 3-D, or one of {_SHAPES}. "
+            "Repeat it for each channel.",
         ),
     ] = None,
     mask: Annotated[
-        Path | None, Option(metavar="FILE", help="White where pixels are missing.")
+        Path | None,
+        Option(metavar="FILE", help="White where pixels are missing, besides those found."),
     ] = None,
+    region: Region = None,
+    strength: Annotated[
+        float, Option(metavar="S", help="From 0, the input, to 1, the whole restoration.")
+    ] = 1,
+    denoise_brightness: Annotated[
+        float, Option(metavar="S", help="How much brightness noise to remove, from 0 to 1.")
+    ] = 1,
+    denoise_colour: Annotated[
+        float, Option(metavar="S", help="How much colour noise to remove, from 0 to 1.")
+    ] = 1,
     noise: Annotated[
         float | None, Option(metavar="STD", help="The noise level; 1 is white in integer images.")
     ] = None,
@@ -176,7 +201,8 @@ def restore(
     unmar restore scans/ -o clean/           a folder; run it again to resume
     unmar restore star.fits --psf psf.npy    a kernel that you know
     """
-    given: dict[str, Any] = locals() | {"settings": tuple(settings or ()), "psf": tuple(psf or ())}
+    given: dict[str, Any] = dict(locals())
+    given |= {name: tuple(given[name] or ()) for name in ("add", "psf", "settings")}
     from unmar.app import batch, cluster, finding, restoring
     from unmar.app.request import Request
 
@@ -202,6 +228,7 @@ def identify(
     inputs: Inputs,
     recursive: Recursive = False,
     content: Content = "auto",
+    region: Region = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -216,7 +243,7 @@ def identify(
     from unmar.app import batch, finding
 
     def examine(path: Path) -> batch.Outcome:
-        found = pipeline.identify(path, content=content, device=device)
+        found = pipeline.identify(path, content=content, region=region, device=device)
         return batch.Outcome(found.record(), str(found))
 
     with _reporting():
@@ -293,14 +320,7 @@ def bench(
 def degrade(
     source: Annotated[Path, Argument(metavar="INPUT", help="A clean image.", readable=False)],
     output: Output = None,
-    blur: Annotated[
-        str | None,
-        Option(
-            metavar="SPEC",
-            help="shake[:SIZE[,INTENSITY]], line:LENGTH[,ANGLE], disc:RADIUS, "
-            "gaussian:STD or moffat:WIDTH[,BETA].",
-        ),
-    ] = None,
+    blur: Annotated[str | None, Option(metavar="SHAPE", help=f"One of {_SHAPES}.")] = None,
     psf: Annotated[Path | None, Option(metavar="FILE", help="Blur with this kernel.")] = None,
     boundary: Annotated[
         str,

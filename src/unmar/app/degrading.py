@@ -1,6 +1,5 @@
 """`unmar degrade`: turning options into operators and applying them to a file."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from unmar.app.products import companion
 from unmar.damage import Blur, Compression, Damage, Missing, Shrinking, Stage
 from unmar.errors import InputError
 from unmar.files.encoding import encode
-from unmar.operators import noise, psf
+from unmar.operators import noise
 from unmar.operators.jpeg import quality_tables
 
 
@@ -47,7 +46,8 @@ def degrade_file(source: Path, target: str | None, recipe: Recipe, overwrite: bo
         image = image.expand(-1, 3, -1, -1)
     if recipe.blur and recipe.psf:
         raise InputError("give --blur or --psf, not both")
-    kernel = inputs.psf(_kernel(recipe.blur, rng) if recipe.blur else recipe.psf, image.shape[-2:])
+    given = inputs.shaped_psf(recipe.blur, rng) if recipe.blur else recipe.psf
+    kernel = inputs.psf(given, image.shape[-2:])
     stages: list[Stage] = [] if kernel is None else [Blur(kernel, boundary=recipe.boundary)]
     if recipe.downsample is not None:
         stages.append(Shrinking(recipe.downsample))
@@ -71,25 +71,6 @@ def degrade_file(source: Path, target: str | None, recipe: Recipe, overwrite: bo
     outputs.write(dict(planned.values()), source)
     written = {name: str(where) for name, (where, _) in planned.items()}
     return Outcome({**written, "seed": recipe.seed}, f"wrote {path}")
-
-
-def _kernel(spec: str, rng: np.random.Generator) -> np.ndarray:
-    makers: dict[str, Callable[..., np.ndarray]] = {
-        "shake": lambda size=64, intensity=0.5: psf.shake(int(size), intensity, rng),
-        "line": lambda length, angle=0: psf.line(length, angle),
-        "disc": lambda radius: psf.disc(radius),
-        "gaussian": lambda std: psf.gaussian(std),
-        "moffat": lambda width, beta=2.5: psf.moffat(width, beta),
-    }
-    name, _, numbers = spec.partition(":")
-    try:
-        return psf.trimmed(makers[name](*map(float, numbers.split(",") if numbers else ())))
-    except InputError:
-        raise
-    except (KeyError, TypeError, ValueError, OverflowError):
-        raise InputError(
-            f"cannot read --blur {spec}; write it like shake:31,0.5 or disc:4"
-        ) from None
 
 
 def _missing(recipe: Recipe, image: Tensor, rng: np.random.Generator) -> np.ndarray | None:

@@ -47,7 +47,7 @@ class Products:
         if request.report:
             from unmar.app import report
 
-            html = report.page(pages[0], source.name, request.command(source), len(pages))
+            html = report.page(pages[0], source.name, request.command(source, path), len(pages))
             planned["report"] = files.beside(path, ".html"), html
         names: dict[str, Any] = {role: where.name for role, (where, _) in planned.items()}
         contents = dict(planned.values())

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import os
 import shlex
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,22 +17,29 @@ from unmar.errors import InputError
 from unmar.files.operator import load_operator
 from unmar.operators.psf import normalised
 
-_FILE_OPTIONS = "format", "strip_metadata"
-_FLAGS = {"damage": "as", "settings": "set"}
+_FILE_OPTIONS = "format", "strip_metadata", "output"
+_FLAGS = {"damage": "--as", "settings": "--set", "output": "-o"}
 
 
 @dataclass(frozen=True)
 class Request:
+    """Text in `psf` is a shape or a file's name, and text in `region` a box or a file's name."""
+
     content: str = "auto"
     damage: str | None = None
-    psf: tuple[Path, ...] = ()
+    add: tuple[str, ...] = ()
+    psf: tuple[Path | str, ...] = ()
     mask: Path | None = None
+    region: Path | str | None = None
     operator: Path | None = None
     noise: float | None = None
     gain: float | None = None
     read_noise: float | None = None
     offset: float | None = None
     scale: float = 1
+    strength: float = 1
+    denoise_brightness: float = 1
+    denoise_colour: float = 1
     method: str = "fast"
     prior: str = "builtin"
     boundary: str = "unknown"
@@ -43,10 +51,15 @@ class Request:
     device: str = "auto"
     format: str | None = None
     strip_metadata: bool = False
+    output: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if float(self.scale).is_integer():
             object.__setattr__(self, "scale", int(self.scale))
+        psfs = tuple(psf if inputs.is_shape(psf) else Path(psf) for psf in self.psf)
+        object.__setattr__(self, "psf", psfs)
+        if self.region is not None and not inputs.is_box(self.region):
+            object.__setattr__(self, "region", Path(self.region))
 
     @property
     def suffix(self) -> str | None:
@@ -62,9 +75,11 @@ class Request:
         """The keyword arguments of `unmar.restore`. Files are read, so other machines need none."""
         settings = parse_settings(self.settings)
         asked = {"uncertainty": self.uncertainty, "draws": self.draws, "settings": settings}
-        pipeline.check_choices(self.method, self.boundary, **asked)
+        pipeline.check_choices(self.method, self.boundary, **asked, region=self.region)
         contents.check(self.content)
         inputs.detector(self.gain, self.read_noise, self.offset, self.noise)
+        inputs.amounts(self.strength, self.denoise_brightness, self.denoise_colour)
+        kernels = zip(self.psf, map(normalised, inputs.psfs(self.psf)), strict=True)
         options: dict[str, Any] = {
             name: getattr(self, name)
             for name in Request.__dataclass_fields__
@@ -75,15 +90,17 @@ class Request:
         )
         return options | {
             "damage": inputs.kinds(self.damage),
-            "psf": [normalised(kernel) for kernel in inputs.psfs(self.psf)] or None,
+            "add": inputs.kinds("+".join(self.add) or None),
+            "psf": [psf if isinstance(psf, str) else kernel for psf, kernel in kernels] or None,
+            "region": inputs.region(self.region),
             "mask": self.mask and inputs.plane(self.mask, "mask"),
             "operator": self.operator and load_operator(self.operator),
         }
 
     @property
     def files(self) -> list[Path]:
-        named = *self.psf, self.mask, self.operator, Path(self.prior)
-        return [path for path in named if path and path.is_file()]
+        named = *self.psf, self.mask, self.region, self.operator, Path(self.prior)
+        return [path for path in named if isinstance(path, Path) and path.is_file()]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -92,15 +109,35 @@ class Request:
         contents = [digest(path) for path in (*self.files, *sorted(model)) if path.is_file()]
         return hashlib.sha256(repr((__version__, self, contents)).encode()).hexdigest()
 
-    def command(self, source: Path | str) -> str:
-        """The shell command that does this to one input, with paths that are fit to be shared."""
+    def command(self, source: Path | str, result: Path | None = None) -> str:
+        """The shell command that does this to one input, with paths that are fit to be shared.
+
+        If an output was asked for, the command names `result`, the file that this input went to.
+        """
         words, shown = ["unmar", "restore"], discreet(source)
         for name, default in Request.__dataclass_fields__.items():
-            value, flag = getattr(self, name), _FLAGS.get(name, name.replace("_", "-"))
+            value, flag = getattr(self, name), _FLAGS.get(name, f"--{name.replace('_', '-')}")
+            if name == "output":
+                # Without their folders, a result and its input may have the same name.
+                value = value and discreet(result or value)
+                value = None if value == shown else value
             for item in value if isinstance(value, tuple) else [value] * (value != default.default):
                 text = discreet(item) if isinstance(item, Path) or name == "prior" else str(item)
-                words += [f"--{flag}"] if item is True else [f"--{flag}", text]
-        return shlex.join([*words, *["--"] * shown.startswith("-"), shown])
+                if isinstance(item, Path) and (inputs.is_shape(text) or inputs.is_box(text)):
+                    text = f"./{text}"
+                words += [flag] if item is True else [flag, text]
+        return " ".join(map(_quoted, [*words, *["--"] * shown.startswith("-"), shown]))
+
+
+def _quoted(word: str) -> str:
+    """For a shell. What cannot be shown or copied, such as a narrow space, is written as bytes."""
+    if word.isprintable():
+        return shlex.quote(word)
+    escaped = (
+        c if c.isprintable() and c not in "\\'" else "".join(f"\\{n:03o}" for n in os.fsencode(c))
+        for c in word
+    )
+    return f"$'{''.join(escaped)}'"
 
 
 def discreet(path: Path | str) -> str:

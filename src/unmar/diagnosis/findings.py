@@ -8,7 +8,8 @@ import numpy as np
 from scipy.special import expit
 from torch import Tensor
 
-from unmar.damage import KINDS, Blur, Compression, Damage, Missing, Noise, Shrinking
+from unmar.damage import KINDS, Blur, Compression, Damage, Missing, Noise, Shrinking, in_order
+from unmar.diagnosis.boxes import Box
 from unmar.tiling import Window
 
 
@@ -29,6 +30,18 @@ class KnownDamage:
             return inf
         return evidence if self.kinds is None or kind in self.open else -inf
 
+    def adding(self, kinds: frozenset[str]) -> "KnownDamage":
+        """With these kinds stated too. Whatever was to be sought still is."""
+        if self.kinds is None and kinds:
+            return replace(self, kinds=kinds, open=frozenset(KINDS) - kinds)
+        return replace(self, kinds=self.kinds | kinds) if self.kinds is not None else self
+
+    def leaving_open(self, kind: str) -> "KnownDamage":
+        """If the kind was stated, it is now only sought, and need not be found."""
+        if self.kinds is None or kind not in self.kinds:
+            return self
+        return replace(self, kinds=self.kinds - {kind}, open=self.open | {kind})
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -41,7 +54,8 @@ class Diagnosis:
     """The stages of an image's damage, its noise, and the log odds of each kind of damage.
 
     The `stated` kinds are the user's word, not findings. `compression` is the image's JPEG
-    compression, even if that is too light to be a stage.
+    compression, even if that is too light to be a stage. `painted` is the part of the missing
+    pixels that the user marked, and `soft_part` is where a picture with no blur looks blurred.
     """
 
     stages: Damage
@@ -49,6 +63,8 @@ class Diagnosis:
     log_odds: dict[str, float]
     stated: frozenset[str] = frozenset()
     compression: Compression | None = None
+    painted: np.ndarray | None = None
+    soft_part: Box | None = None
 
     @property
     def scale(self) -> int:
@@ -86,3 +102,10 @@ class Diagnosis:
 
     def cropped(self, window: Window) -> "Diagnosis":
         return replace(self, stages=self.stages.cropped(window))
+
+
+def with_missing(stages: Damage, mask: np.ndarray) -> Damage:
+    """The stages, with these pixels known to be missing as well."""
+    if lost := stages.find(Missing):
+        return stages.updated(replace(lost, mask=lost.mask | mask, estimated=False))
+    return in_order(*stages, Missing(mask))

@@ -1,6 +1,6 @@
 """What every method is given, and what it returns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -91,3 +91,34 @@ class Restored:
             for name, x in self.uncertainty.items()
         }
         return replace(self, image=image, uncertainty=maps, draws=draws)
+
+    def changed(self, change: Callable[[Tensor], Tensor]) -> "Restored":
+        """With the image and the draws changed to taste.
+
+        The truth is where it was, so the intervals stay, and only widen to hold the new image.
+        """
+        image, maps = change(self.image), self.uncertainty
+        if maps:
+            maps = {
+                "lower": maps["lower"].minimum(image),
+                "upper": maps["upper"].maximum(image),
+                "std": maps["std"].hypot(image - self.image),
+            }
+        return replace(self, image=image, uncertainty=maps, draws=list(map(change, self.draws)))
+
+    def pasted(self, part: "Restored", window: Window, weight: Tensor, scale: int) -> "Restored":
+        """With a part's result blended in. Its window and weights are in the input's pixels."""
+        rows, columns = (slice(scale * cut.start, scale * cut.stop) for cut in window)
+        weight = weight.repeat_interleave(scale, 0).repeat_interleave(scale, 1)
+
+        def paste(whole: Tensor, piece: Tensor) -> Tensor:
+            whole = whole.clone()
+            whole[..., rows, columns].lerp_(piece, weight)
+            return whole
+
+        return replace(
+            self,
+            image=paste(self.image, part.image),
+            uncertainty={n: paste(x, part.uncertainty[n]) for n, x in self.uncertainty.items()},
+            draws=list(map(paste, self.draws, part.draws)),
+        )
