@@ -1,22 +1,30 @@
-"""Deconvolving a volume, against scikit-image: python benchmarks/volumes.py [DEPTH HEIGHT WIDTH]"""
+"""Deconvolving a volume, against scikit-image: python benchmarks/volumes.py [--command]
 
+Both sides get the same float32 counts and the same PSF, and one thread, which is all that
+scikit-image uses. They take turns, and the median turn is reported.
+"""
+
+import argparse
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import tifffile
 import torch
-from scipy import ndimage
+from scipy import ndimage, signal
 from skimage.restoration import richardson_lucy
 
 from unmar.methods.counts.estimators import Counts, Settings, sources
+from unmar.methods.counts.restoration import tiles_for
 
-STDS, FEW, MANY = (3, 1.4, 1.4), 1, 5
+SHAPE, TURNS, ITERATIONS_A_TURN = (64, 512, 512), 5, 3
+METHODS = {"richardson-lucy": Settings(plain=True), "fast": Settings(sieve=1, on_sky=True)}
 # Run from a small go-between, as a direct child would start with this process's peak memory.
 MEASURE = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
@@ -25,38 +33,55 @@ MEASURE = (
 )
 
 
-def specimen(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Beads under a widefield PSF of 25 x 13 x 13, in photons, and that PSF."""
-    rng = np.random.default_rng(0)
-    light = ndimage.gaussian_filter(5 + 8000 * (rng.random(shape, "f4") < 3e-4).astype("f4"), 1)
-    psf = ndimage.gaussian_filter(np.pad([[[1.0]]], [(12,), (6,), (6,)]), STDS, mode="constant")
-    return rng.poisson(ndimage.gaussian_filter(light, STDS)).astype("u2"), psf / psf.sum()
+def specimen() -> tuple[np.ndarray, np.ndarray]:
+    """Beads, in photons, and their PSF of 25 x 13 x 13.
+
+    The PSF is a tilted double cone. Like a measured one, it is neither separable nor symmetric.
+    """
+    rng, (z, y, x) = np.random.default_rng(0), np.ogrid[-12:13, -6:7, -6:7]
+    variance = 1.5 + (z / 4) ** 2
+    psf = np.exp(-((y - z / 12) ** 2 + x**2) / (2 * variance) - (z / 7) ** 2) / variance
+    psf = (psf / psf.sum()).astype("f4")
+    beads = ndimage.gaussian_filter(8000 * (rng.random(SHAPE, "f4") < 3e-4).astype("f4"), 1)
+    return rng.poisson(5 + signal.fftconvolve(beads, psf, "same")).astype("u2"), psf
 
 
-def each_iteration(run: Callable[[int], object]) -> np.ndarray:
-    """Seconds on the clock and on the processors, without the setting up."""
-
-    def timed(iterations: int) -> np.ndarray:
-        began = time.perf_counter(), time.process_time()
-        run(iterations)
-        return np.subtract((time.perf_counter(), time.process_time()), began)
-
-    few = np.minimum(timed(FEW), timed(FEW))
-    return (timed(MANY) - few) / (MANY - FEW)
+def timed(work: Callable[[], object]) -> np.ndarray:
+    """Seconds on the clock and on the processor."""
+    began = time.perf_counter(), time.process_time()
+    work()
+    return np.subtract((time.perf_counter(), time.process_time()), began)
 
 
-def main() -> None:
-    volume, psf = specimen(tuple(map(int, sys.argv[1:])) or (64, 512, 512))
-    values = volume.astype("f4")
-    counts = Counts(torch.from_numpy(values), psf)
-    peer = each_iteration(lambda n: richardson_lucy(values, psf.astype("f4"), n, clip=False))
-    print(f"{volume.shape}, {torch.get_num_threads()} threads")
-    print("| One iteration | Seconds | CPU seconds | Share of scikit-image's | Share of its CPU |")
-    print("|---" * 5 + f"|\n| scikit-image | {peer[0]:.2f} | {peer[1]:.2f} | 1 | 1 |")
-    methods = {"richardson-lucy": Settings(plain=True), "fast": Settings(sieve=1, on_sky=True)}
-    for name, settings in methods.items():
-        ours = each_iteration(lambda n, s=settings: next(islice(sources(counts, s)[1], n, None)))
-        print(f"| {name} | " + " | ".join(f"{x:.2f}" for x in (*ours, *ours / peer)) + " |")
+def compare(values: np.ndarray, psf: np.ndarray) -> None:
+    """unmar's setting up is timed apart. scikit-image's is one array, and is left in."""
+    windows = tiles_for(SHAPE, psf, "reflexive").windows(SHAPE[1:])
+    assert len(windows) == 1, "unmar would restore this volume in tiles, which overlap"
+    torch.set_num_threads(1)
+    turns: dict[str, Callable[[], object]] = {
+        "scikit-image": partial(richardson_lucy, values, psf, ITERATIONS_A_TURN, clip=False)
+    }
+    starts = {"scikit-image": ""}
+    for name, settings in METHODS.items():
+        began = time.process_time()
+        estimates = islice(sources(Counts(torch.from_numpy(values), psf), settings)[1], 1, None)
+        next(estimates)
+        starts[name] = f"{time.process_time() - began:.2f}"
+        turns[name] = partial(
+            next, islice(estimates, ITERATIONS_A_TURN - 1, None, ITERATIONS_A_TURN)
+        )
+    times = np.median([[timed(turn) for turn in turns.values()] for _ in range(TURNS)], 0)
+    print(
+        "| One iteration | Seconds | CPU seconds | Share of scikit-image's | Share of its CPU ",
+        end="",
+    )
+    print("| The first, with setting up, CPU seconds |\n" + "|---" * 6 + "|")
+    for name, each in zip(turns, times, strict=True):
+        figures = (f"{x:.3f}" for x in (*each / ITERATIONS_A_TURN, *each / times[0]))
+        print("|", " | ".join([name, *figures, starts[name]]), "|")
+
+
+def whole_command(volume: np.ndarray, psf: np.ndarray) -> None:
     with tempfile.TemporaryDirectory() as folder:
         tifffile.imwrite(Path(folder) / "a.ome.tif", volume, metadata={"axes": "ZYX"})
         np.save(Path(folder) / "psf.npy", psf)
@@ -66,6 +91,19 @@ def main() -> None:
     peak, used = map(float, said.split()[-2:])
     seconds = time.perf_counter() - began
     print(f"The whole command: {seconds:.0f} s, {used:.0f} CPU s, {peak:.2f} GiB at most")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--command", action="store_true", help="instead, measure `unmar restore` and its memory"
+    )
+    wants_command, (volume, psf) = parser.parse_args().command, specimen()
+    print(f"{volume.shape}, with a PSF of {psf.shape}")
+    if wants_command:
+        whole_command(volume, psf)
+    else:
+        compare(volume.astype("f4"), psf)
 
 
 if __name__ == "__main__":

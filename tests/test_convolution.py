@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unmar import InputError
-from unmar.operators import BOUNDARIES, Convolution
+from unmar.operators import BOUNDARIES, Convolution, convolution
 
 SIDES = st.integers(1, 24)
 
@@ -95,3 +95,19 @@ def test_refuses_bad_arguments(psf, shape, boundary, cause):
 def test_refuses_an_image_of_another_shape():
     with pytest.raises(InputError, match=r"ends in \(8, 8\)"):
         Convolution(np.ones((3, 3)), (8, 8))(np.ones((8, 9)))
+
+
+@pytest.mark.parametrize("boundary", BOUNDARIES)
+@pytest.mark.parametrize("size", [(1, 2, 3), (4, 3, 5), (13, 2, 2)])
+@pytest.mark.parametrize("large", [0, 10**6])
+def test_a_volume_pulled_back_in_parts_matches_dense_algebra(size, boundary, large, monkeypatch):
+    monkeypatch.setattr(convolution, "LARGE_VOLUME", large)
+    rng = np.random.default_rng(0)
+    blur = Convolution(psf := rng.random(size), (3, 5, 4), boundary)
+    x, weights = rng.random(blur.input_shape), torch.tensor(rng.random(blur.output_shape))
+    dense = matrix(lambda x: convolve(x, psf, boundary), blur.input_shape)
+    expected = dense.T @ ((dense @ x.ravel() + 1) * weights.numpy().ravel())
+    x = torch.tensor(x)
+    for at, part in convolution.pulled_back(blur, x, lambda y, at: y.add_(1).mul_(weights[at])):
+        x[at] = part
+    np.testing.assert_allclose(x.ravel(), expected)

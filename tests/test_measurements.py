@@ -1,5 +1,7 @@
 """Measurements keep their flux, in any units, and are restored with no tuning."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -10,9 +12,10 @@ from specimens import apertures, beads, cell, counted, galaxy, gaussian, richard
 
 import unmar
 from unmar import InputError, content, files
-from unmar.methods.counts import noise, restoration
+from unmar.methods.counts import estimators, noise, restoration
 from unmar.operators import BOUNDARIES, Convolution, convolution, volume
 from unmar.operators.psf import moffat
+from unmar.priors import load_prior
 
 PSF, SEEING = gaussian(1.4, 1.4), moffat(3, 3.5, 17)
 STARS, PLACES = sky()
@@ -220,6 +223,22 @@ def test_convolution_of_a_volume_and_its_adjoint(size, boundary, large, monkeypa
     batch = torch.tensor(np.stack([x, x]), requires_grad=True)
     (blur(batch) * torch.tensor(y)).sum().backward()
     np.testing.assert_allclose(batch.grad[1], blur.adjoint(y))
+
+
+def test_a_volume_taken_plane_by_plane_gets_the_same_estimates(monkeypatch):
+    psf = gaussian(1.5, 1, 1)
+    counts = counted(beads((10, 24, 20), 300), psf)
+    given = estimators.Counts(torch.tensor(counts).float(), psf)
+    weighted = replace(
+        given, weights=torch.tensor(np.random.default_rng(0).random(counts.shape, "f4"))
+    )
+    smooth = estimators.Settings(12, sieve=1, on_sky=True, share=1, boundary="unknown")
+    whole = estimators.restored(weighted, smooth, load_prior("builtin"))
+    monkeypatch.setattr(convolution, "LARGE_VOLUME", 0)
+    in_planes = estimators.restored(weighted, smooth, load_prior("builtin"))
+    assert rms(in_planes.numpy() - whole.numpy()) < 0.05
+    plain = estimators.sieved(given, estimators.Settings(9, plain=True))
+    np.testing.assert_allclose(plain, [*richardson_lucy(counts, psf, 9)][-1], rtol=1e-3)
 
 
 def test_a_time_series_of_volumes_has_one_diagnosis():

@@ -1,7 +1,8 @@
 """Convolution with a point spread function, under any boundary condition."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from unmar.errors import InputError
 from unmar.operators.base import Chain, Operator, Shape, as_tensor, last_axes
 from unmar.operators.extension import PAD_MODES, Extension
 from unmar.operators.fourier import fast_shape, filtered, transfer_function
-from unmar.operators.volume import VolumeRoute
+from unmar.operators.volume import Pointwise, VolumeRoute
 
 BOUNDARIES = (*PAD_MODES, "unknown")
 # Each tap of a direct sum is one pass over the image; a pair of FFTs costs about this many.
@@ -85,6 +86,18 @@ class Convolution(Operator):
         return Chain(
             Extension(shape, margins, self.boundary), _Circular(self.psf, grid, shape, grid, last)
         )
+
+
+def pulled_back(blur: Operator, x: Tensor, cotangent: Pointwise) -> Iterable[tuple[Any, Tensor]]:
+    """The parts of blur.adjoint(y), each with its index, where y is blur(x) after `cotangent`.
+
+    A large volume comes in planes, so that work on them is done while they are in the cache.
+    All of x has been read before the first part is given.
+    """
+    if isinstance(blur, Convolution) and isinstance(blur._route, VolumeRoute):
+        return blur._route.pulled_back(x, cotangent)
+    cotangent(y := blur(x), ...)
+    return [(..., blur.adjoint(y))]
 
 
 class _Circular(Operator):

@@ -57,10 +57,16 @@ class Extension(Operator):
         return canvas
 
     def _adjoint(self, y: Tensor) -> Tensor:
-        canvas = y.clone()
-        for axis, start, sources, _ in reversed(self._borders):
-            strip = canvas.narrow(axis, start, len(sources)).clone()
-            canvas.index_add_(axis, sources.to(y.device), strip)
+        return self.folded(y.clone())
+
+    def folded(self, canvas: Tensor) -> Tensor:
+        """The adjoint, as a view of `canvas`, which is overwritten."""
+        for axis, start, sources, mirrored_from in reversed(self._borders):
+            strip = canvas.narrow(axis, start, sources.numel())
+            if mirrored_from is None:
+                canvas.index_add_(axis, sources.to(canvas.device), strip.clone())
+            else:
+                canvas.narrow(axis, mirrored_from, sources.numel()).add_(strip.flip(axis))
         return canvas[self._inside]
 
     def crop(self, y: Tensor) -> Tensor:

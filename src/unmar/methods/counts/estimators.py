@@ -93,7 +93,10 @@ def smoothed(x: Tensor, std: float) -> Tensor:
 
 
 def sources(counts: Counts, settings: Settings) -> tuple[Convolution, Iterator[Tensor]]:
-    """The sources after each iteration, from none on, and the blur that they are seen through."""
+    """The blur that the sources are seen through, and the sources after each iteration.
+
+    The first is the start, and each overwrites the one before.
+    """
     blur, y = counts.blur(settings.boundary, settings.sieve), counts.values
     level = settings.background(counts)
     if settings.plain:
@@ -132,19 +135,23 @@ def plug_and_play(
     if counts.psf is None:
         stable = _denoised(anscombe(counts.values), strength * counts.dispersion.sqrt(), prior)
         return _unbiased_inverse(stable)
-    coverage = 1 if counts.weights is None else blur.adjoint(counts.weights).clamp_min(0.05)
+    factors = lucy.Correction(blur, counts.values, counts.weights)
     for sigma in strength * np.geomspace(3, 1, _PRIOR_STEPS):
-        anchor = now = last = anscombe(x)
-        pull = 0.25 * (strength / sigma) ** 2 / strength
-        for _ in range(_ROUNDS_A_STEP):
-            ahead, last = now + 0.6 * (now - last), now
-            light = _inverse(ahead)
-            lack = counts.values / blur(light).clamp_min(1e-3) - 1
-            lack = lack if counts.weights is None else lack * counts.weights
-            fitted = anscombe(light * (1 + blur.adjoint(lack) / coverage).clamp_min(0.1))
-            now = (fitted + pull * anchor) / (1 + pull)
-        x = _inverse(_denoised(now, now.new_tensor(sigma), prior))
+        x = _data_step(factors, anscombe(x), pull=0.25 * (strength / sigma) ** 2 / strength)
+        x = _inverse(_denoised(x, x.new_tensor(sigma), prior))
     return x
+
+
+def _data_step(factors: lucy.Correction, anchor: Tensor, pull: float) -> Tensor:
+    """Accelerated Richardson-Lucy on Anscombe's transform, drawn toward the anchor."""
+    now, light = anchor.clone(), _inverse(anchor)
+    for _ in range(_ROUNDS_A_STEP):
+        for at, factor in factors(light):
+            fitted = anscombe(factor.clamp_min_(0.1).mul_(light[at]))
+            fitted.lerp_(anchor[at], pull / (1 + pull))
+            light[at] = _inverse(now[at].lerp_(fitted, 1.6))
+            now[at] = fitted
+    return now
 
 
 def with_local_flux(counts: Counts, blur: Operator, x: Tensor) -> Tensor:
@@ -153,15 +160,16 @@ def with_local_flux(counts: Counts, blur: Operator, x: Tensor) -> Tensor:
     y = y if counts.weights is None else torch.where(counts.weights > 0, y, blur(x))
     smooth = Convolution(gaussian(_FLUX_REACH, y.ndim), y.shape)
     estimates = lucy.iterations(Chain(blur, smooth), smooth(y).clamp_min(0), x, momentum=0)
+    del y
     return next(islice(estimates, 2, None))
 
 
 def anscombe(counts: Tensor) -> Tensor:
-    return 2 * (counts + 3 / 8).sqrt()
+    return (counts + 3 / 8).sqrt_().mul_(2)
 
 
 def _inverse(stable: Tensor) -> Tensor:
-    return (stable.clamp_min(0).square() / 4 - 3 / 8).clamp_min(1e-3)
+    return stable.clamp_min(0).square_().div_(4).sub_(3 / 8).clamp_min_(1e-3)
 
 
 def _unbiased_inverse(stable: Tensor) -> Tensor:
@@ -182,8 +190,8 @@ def _denoised(stable: Tensor, sigma: Tensor, prior: Prior) -> Tensor:
     total = torch.zeros_like(stable)
     for index, level in enumerate(levels):
         clean = torch.cat([prior.denoise(plane, float(level) / span) for plane in planes])
-        total += clean.reshape(stable.shape) * (1 - (place - index).abs()).clamp_min(0)
-    return (total - 0.1) * span + low
+        total.addcmul_(clean.reshape(stable.shape), (1 - (place - index).abs()).clamp_min(0))
+    return total.sub_(0.1).mul_(span).add_(low)
 
 
 def _some(x: Tensor) -> Tensor:

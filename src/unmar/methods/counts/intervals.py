@@ -23,8 +23,8 @@ def standard_deviation(
     squares = torch.zeros_like(x)
     for _ in range(_REPLICATES):
         photons = torch.poisson((expected / counts.dispersion).cpu().double(), generator)
-        again = replace(counts, values=photons.to(x) * counts.dispersion)
-        squares += (estimator(again) - x).square() / _REPLICATES
+        photons = photons.to(x).mul_(counts.dispersion)
+        squares += (estimator(replace(counts, values=photons)) - x).square_().div_(_REPLICATES)
     hidden = (x - (smoothed(x, 0.5) if counts.psf is None else expected)).square()
     hidden = 0.6 * hidden + smoothed(hidden, 2.5)
     variance = 1.4 * smoothed(squares, 1.5) + 0.6 * squares + hidden

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from math import isqrt, prod
+from math import isqrt
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ from unmar.methods.counts.selection import Split, select
 from unmar.priors import Prior
 from unmar.tiling import Tiling
 
-TILE, TILE_VOXELS = 1024, 7_000_000
+# A tile's voxels are counted with the PSF's margins. This many take about 1.5 GiB.
+TILE, TILE_VOXELS = 1024, 25_000_000
 _CONTEXT, _LEAST_TILE_IN_OVERLAPS = 24, 3
 _SAMPLE_SIDE, _SAMPLE_OF_VOLUME = 384, (48, 112)
 
@@ -52,7 +53,8 @@ def restore(
     sample = channel.counts(_sample(values, psf), psf, device)
     split = Split.of(replace(sample, values=sample.values.clamp_min(0)), generator)
     settings = select(split, "reflexive" if psf is None else boundary, None if plain else prior)
-    estimator, tiling = partial(restored, settings=settings, prior=prior), _tiling(values, psf)
+    estimator = partial(restored, settings=settings, prior=prior)
+    tiling = tiles_for(values.shape[1:], psf, settings.boundary)
     windows = tiling.windows(values.shape[-2:])
     steps = progress.track([(n, ..., *w) for n in range(len(values)) for w in windows], "restoring")
 
@@ -85,10 +87,15 @@ def _make_non_negative(frame: np.ndarray) -> None:
         frame *= total / (frame.sum(dtype=np.float64) or 1)
 
 
-def _tiling(values: np.ndarray, psf: np.ndarray | None) -> Tiling:
-    """A tile of a volume has all of its depth."""
-    overlap = _CONTEXT + (0 if psf is None else max(psf.shape[-2:]))
-    side = min(TILE, isqrt(TILE_VOXELS // prod(values.shape[1:-2])))
+def tiles_for(shape: tuple[int, ...], psf: np.ndarray | None, boundary: str) -> Tiling:
+    """For a frame of this shape. A tile of a volume has all of its depth."""
+    *deep, height, width = (1,) * len(shape) if psf is None else psf.shape
+    margin, side = max(height, width), TILE
+    if deep:
+        # Beyond an unknown boundary every array has the margins, and not only the spectra.
+        voxels = TILE_VOXELS // (2 if boundary == "unknown" else 1)
+        side = min(side, isqrt(voxels // (shape[0] + deep[0] - 1)) - margin)
+    overlap = _CONTEXT + (0 if psf is None else margin)
     return Tiling(max(side, _LEAST_TILE_IN_OVERLAPS * overlap), overlap, stride=8)
 
 
