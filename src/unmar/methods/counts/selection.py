@@ -119,7 +119,7 @@ def _with_prior(split: Split, settings: Settings, prior: Prior) -> Settings:
     for strength in _STRENGTHS_TO_DENOISE if counts.psf is None else _STRENGTHS:
         change = blur(plug_and_play(counts, blur, x, prior, strength)) - expected
         pull, size = split.product(change, split.held_out - expected), split.product(change, change)
-        if size and (share := round(min(pull / size, 1), 1)) > _LEAST_SHARE:
+        if size and (share := round(min(pull / size, 1), 3)) > _LEAST_SHARE:
             options.append((share * (2 * pull - share * size), strength, share))
     _, strength, share = max(options)
     return replace(settings, strength=strength, share=share)
