@@ -8,14 +8,16 @@ import numpy as np
 from unmar import files
 from unmar.damage import Blur
 from unmar.errors import InputError
-from unmar.files import exif
-from unmar.methods.counts import Detector, noise
+from unmar.files import exif, levels
+from unmar.methods.counts import Detector, noise, outliers
 from unmar.options import Options
 
 CONTENTS = "auto", "photo", "measurement"
 _MOST_PAGES, _MOST_SIDE = 4, 1024
-# A value this many times white is no part of a photograph.
-_FAR = 4
+# A value this many times a photograph's range beyond either end is no part of it.
+_FAR = 3
+# This share of the values at each end does not count toward the range.
+_TAIL = 0.002
 
 
 def check(content: str) -> None:
@@ -96,12 +98,15 @@ def extremes(pixels: np.ndarray) -> np.ndarray | None:
     """True for the few values of a float photograph that lie far outside its range, if any do."""
     if pixels.dtype.kind not in "if" or not pixels.size:
         return None
-    if pixels.min() >= -_FAR and pixels.max() <= _FAR:
+    if not (finite := pixels[np.isfinite(pixels)]).size:
         return None
-    white = _white(pixels[np.isfinite(pixels)], pixels.dtype)
-    if white is None:
-        return None
-    far = np.isfinite(pixels) & (np.abs(pixels.astype(np.float32)) > _FAR * white)
+    low, high = _range(finite)
+    is_usual = (low, high) in ((0, 1), (0, 255))
+    # The stars of a sky lie far from the bulk of its values too, but not far from each other.
+    if not is_usual and _is_sparse(files.Picture(pixels)):
+        far = outliers.sentinels(np.where(np.isfinite(pixels), pixels, np.nan))
+    else:
+        far = np.isfinite(pixels) & ~_is_near(pixels, low, high)
     return far if far.any() else None
 
 
@@ -123,10 +128,12 @@ def _is_photograph(values: np.ndarray, dtype: np.dtype, is_file_of_floats: bool)
     if dtype.kind == "u" and is_colour:
         return not _is_mostly_background(values, 65535)
     if white is None:
-        return False
-    finite = finite[np.abs(finite) <= _FAR * white]
+        return dtype.kind != "u" and _is_photograph_in_other_units(values, is_colour)
+    finite = finite[_is_near(finite, 0, white)]
     if _on_levels(finite, white / 255) and 0 <= finite.min() <= finite.max() <= white:
         return white == 1 or is_colour or not _is_counts(values[:, 0])
+    if dtype.kind != "u" and (verdict := _by_8_bits(values, is_colour)) is not None:
+        return verdict
     if values.shape[1] == 3 and not is_colour:
         return False
     if is_file_of_floats and not is_colour and not (white == 1 and _on_levels(finite, 1 / 65535)):
@@ -137,19 +144,60 @@ def _is_photograph(values: np.ndarray, dtype: np.dtype, is_file_of_floats: bool)
     return is_colour or not _has_shot_noise(values[:, 0])
 
 
+def _is_photograph_in_other_units(values: np.ndarray, is_colour: bool) -> bool:
+    """Colour or 8 bits must show it. Nothing tells other grey values from heights or densities."""
+    if (verdict := _by_8_bits(values, is_colour)) is not None:
+        return verdict
+    if not is_colour or _has_no_data(values[np.isfinite(values)]):
+        return False
+    return not (_is_mostly_background(values) or _has_shot_noise(values[:, 1]))
+
+
+def _by_8_bits(values: np.ndarray, is_colour: bool) -> bool | None:
+    """Whether an 8-bit picture's values, scaled or offset, are a photograph. None for others."""
+    finite = values[np.isfinite(values)]
+    finite = finite[_is_near(finite, *_range(finite))]
+    if (found := levels.of_8_bits(finite)) is None:
+        return None
+    steps = 255 * (values - found.black) / found.span
+    # Whole metres, or a camera's counts on its offset, may span under 255 steps by chance.
+    is_certain = is_colour or found.black == 0 or np.ptp(finite) > found.span * 254.5 / 255
+    if not is_certain or _is_mostly_background(values):
+        return None
+    return is_colour or not (_is_counts(steps[:, 0]) or _has_shot_noise(steps[:, 0]))
+
+
+def _bulk(values: np.ndarray) -> tuple[float, float]:
+    """The ends of nearly all of these finite values."""
+    sample = values[:: values.size // 10**6 * 2 + 1].astype(float)
+    return tuple(np.quantile(sample, [_TAIL, 1 - _TAIL]))
+
+
 def _white(values: np.ndarray, dtype: np.dtype) -> float | None:
     """The white of a picture's usual range, if nearly all values lie in it and some are bright."""
-    if not values.size:
-        return None
-    low, high = np.quantile(values[:: values.size // 10**6 * 2 + 1].astype(float), [0.002, 0.998])
-    for white in (65535,) if dtype.kind == "u" else (1, 255):
-        if -0.5 * white <= low and 0.1 * white < high <= 1.5 * white:
-            return white
-    return None
+    return levels.usual_white(*_bulk(values), (65535,) if dtype.kind == "u" else (1, 255))
+
+
+def _range(values: np.ndarray) -> tuple[float, float]:
+    """A float photograph's black and white, whatever its extreme values."""
+    low, high = _bulk(values)
+    white = levels.usual_white(low, high)
+    is_usual = white == 1 or (white == 255 and (high - low > 127 or _on_levels(values, 1)))
+    return (0, white) if white and is_usual else (low, high)
+
+
+def _is_near(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    reach = np.float64(_FAR * (high - low) or inf)
+    return (low - reach <= values) & (values <= high + reach)
+
+
+def _has_no_data(values: np.ndarray) -> bool:
+    """Whether more than a few values are a mark such as -9999."""
+    return bool(outliers.sentinels(values.astype(float)).mean() > _TAIL)
 
 
 def _on_levels(values: np.ndarray, step: float) -> bool:
-    return bool(np.abs(values / step - np.round(values / step)).max() < min(0.02, 0.4 / step))
+    return levels.on_steps(values, 0, step, tolerance=min(0.02, 0.4 / step))
 
 
 def _channels_agree(values: np.ndarray) -> bool:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from unmar.errors import InputError
+from unmar.files import levels
 from unmar.files.picture import Metadata, TiffLayout, check_size, stretched
 from unmar.operators import Resize
 
@@ -101,13 +102,16 @@ def encode(pixels: np.ndarray, metadata: Metadata | None = None) -> tuple[Tensor
     planes = np.moveaxis(np.atleast_3d(pixels), 2, 0)
     alpha = None if len(planes) % 2 else planes[-1]
     colours = planes[:3] if len(planes) > 2 and (planes[1:3] != planes[0]).any() else planes[:1]
-    black, span = _levels(colours)
+    found = levels.of(colours)
+    black, span = found.black, found.span
     native = pixels.dtype.newbyteorder("=")
     ceiling = layout.white or _saturation(pixels, span)
     encoding = Encoding(
         native, black, span, pixels.shape[2:], alpha, invalid, ceiling, layout, gaps
     )
-    return _scaled(colours, black, span), encoding
+    image = _scaled(colours, black, span)
+    # The rounding of floats in other units must not pass for noise, or hide that there are 8 bits.
+    return image.mul_(255).round_().div_(255) if found.is_8_bit else image, encoding
 
 
 def check_pixels(pixels: np.ndarray, most_channels: float = 4) -> None:
@@ -151,16 +155,3 @@ def _scaled(planes: np.ndarray, black: float, span: float) -> Tensor:
     values -= black
     values /= span
     return torch.from_numpy(values).float()[None]
-
-
-def _levels(values: np.ndarray) -> tuple[float, float]:
-    """The stored value of black, and the distance to white."""
-    low, high = float(values.min()), float(values.max())
-    if values.dtype.kind == "u":
-        # Sensors put 10 to 14 bits into 16.
-        return 0, 2.0 ** max(int(high).bit_length(), 8) - 1
-    for white in 1, 255:
-        # Noise may overshoot either end of a usual range.
-        if -0.5 * white <= low and 0.1 * white < high <= 1.5 * white and high - low > 0.05 * white:
-            return 0, white
-    return low, high - low or 1
