@@ -8,6 +8,7 @@ import torch
 from helpers import convolve, photo, recorded
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import ndimage
 from specimens import apertures, beads, cell, counted, galaxy, gaussian, richardson_lucy, rms, sky
 
 import unmar
@@ -15,7 +16,7 @@ from unmar import InputError, content, files
 from unmar.methods.counts import estimators, noise, restoration
 from unmar.operators import BOUNDARIES, Convolution, convolution, volume
 from unmar.operators.psf import moffat
-from unmar.priors import load_prior
+from unmar.priors import Prior
 
 PSF, SEEING = gaussian(1.4, 1.4), moffat(3, 3.5, 17)
 STARS, PLACES = sky()
@@ -85,6 +86,13 @@ def test_stars_keep_their_flux_have_no_rings_and_lie_in_their_intervals(psf):
     assert covered[tuple(PLACES.T)].sum() >= 7
 
 
+def test_a_grey_sky_in_three_filters_stays_grey_and_as_bright():
+    filters = np.dstack([counted(STARS, SEEING, seed) for seed in range(3)]).astype("u2")[:72, :72]
+    result = unmar.restore(filters, psf=SEEING)
+    assert (result.content, result.damage) == ("measurement", ["blur"])
+    np.testing.assert_allclose(result.image[30:42].mean((0, 1)), 150, atol=1.5)
+
+
 def test_a_galaxy_keeps_its_arms():
     truth = galaxy()
     image = unmar.restore((counted(truth, read_noise=5) / 2 + 1000).astype("u2")).image
@@ -147,6 +155,29 @@ def test_extreme_values_are_kept_and_change_nothing_else(marks, psf):
     np.testing.assert_array_equal(result[spoilt != counts], spoilt[spoilt != counts])
     assert rms((result - expected)[32:]) < 1
     assert np.abs(result - expected)[spoilt == counts].max() < 15
+
+
+@pytest.mark.parametrize(("dtype", "mark"), [("f4", -9999), ("f4", -3.4e38), ("i2", -32768)])
+@pytest.mark.parametrize("side", [1, 12])
+def test_a_mark_for_no_data_does_not_wreck_a_terrain_model(dtype, mark, side):
+    ground = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(64, 64)), 4)
+    heights = (1200 + 100 * ground / ground.std()).astype(dtype)
+    heights[:side, :side] = mark
+    result = unmar.restore(heights)
+    assert (result.content, result.damage) == ("measurement", [])
+    np.testing.assert_allclose(result.image, heights, atol=1, rtol=0)
+
+
+def test_the_prior_is_used_only_where_held_out_counts_show_that_it_helps():
+    class Stripes(Prior):
+        def denoise(self, x, sigma):
+            return x + 4 * sigma * torch.sin(torch.arange(x.shape[-1]) / 3)
+
+    counts = counted(truth := photo("camera", 64) + 5.0)
+    good, bad = (unmar.restore(counts, gain=1, prior=prior) for prior in ("builtin", Stripes()))
+    assert good.details["share"] > 0.5
+    assert (bad.details["share"], bad.prior) == (0, "none")
+    assert rms(good.image - truth) < rms(bad.image - truth) <= 1.01 * rms(counts - truth)
 
 
 def test_an_extreme_value_changes_nothing_else_in_a_photograph():
@@ -226,6 +257,10 @@ def test_convolution_of_a_volume_and_its_adjoint(size, boundary, large, monkeypa
 
 
 def test_a_volume_taken_plane_by_plane_gets_the_same_estimates(monkeypatch):
+    class Shrinking(Prior):
+        def denoise(self, x, sigma):
+            return x.lerp(x.mean(), 0.1)
+
     psf = gaussian(1.5, 1, 1)
     counts = counted(beads((10, 24, 20), 300), psf)
     given = estimators.Counts(torch.tensor(counts).float(), psf)
@@ -233,10 +268,10 @@ def test_a_volume_taken_plane_by_plane_gets_the_same_estimates(monkeypatch):
         given, weights=torch.tensor(np.random.default_rng(0).random(counts.shape, "f4"))
     )
     smooth = estimators.Settings(12, sieve=1, on_sky=True, share=1, boundary="unknown")
-    whole = estimators.restored(weighted, smooth, load_prior("builtin"))
+    whole = estimators.restored(weighted, smooth, Shrinking())
     monkeypatch.setattr(convolution, "LARGE_VOLUME", 0)
-    in_planes = estimators.restored(weighted, smooth, load_prior("builtin"))
-    assert rms(in_planes.numpy() - whole.numpy()) < 0.05
+    in_planes = estimators.restored(weighted, smooth, Shrinking())
+    np.testing.assert_allclose(in_planes, whole, rtol=1e-3, atol=0.01)
     plain = estimators.sieved(given, estimators.Settings(9, plain=True))
     np.testing.assert_allclose(plain, [*richardson_lucy(counts, psf, 9)][-1], rtol=1e-3)
 
@@ -261,6 +296,30 @@ def test_tiles_agree_with_the_whole(monkeypatch):
     tiled = unmar.restore(counts, axes="ZYX", psf=psf).image
     assert 0 < rms(tiled - whole) < 0.25 * rms(whole - truth)
     assert tiled.sum() == pytest.approx(counts.sum(), rel=1e-3)
+
+
+@given(
+    depth=st.integers(2, 400),
+    side=st.integers(64, 4000),
+    size=st.tuples(st.integers(1, 64), st.integers(1, 33)),
+    boundary=st.sampled_from(["reflexive", "unknown"]),
+)
+def test_a_tile_of_a_volume_is_of_bounded_size(depth, side, size, boundary):
+    psf = np.ones((size[0], size[1], size[1]))
+    for rows, columns in restoration.tiles_for((depth, side, side), psf, boundary).windows(
+        [side] * 2
+    ):
+        padded = [part.stop - part.start + size[1] - 1 for part in (rows, columns)]
+        assert (depth + size[0] - 1) * np.prod(padded) < 1.1 * restoration.TILE_VOXELS
+
+
+def test_with_no_point_sources_the_psf_is_estimated_from_edges():
+    truth = 20 * photo("camera", 96).astype(float) + 100
+    counts = counted(truth, gaussian(1.6, 1.6))
+    result = unmar.restore(counts, content="measurement", damage="blur")
+    assert result.channels[0].psf_is_estimated
+    assert rms(result.image - truth) < 0.9 * rms(counts - truth)
+    assert result.image.sum() == pytest.approx(counts.sum(), rel=0.005)
 
 
 @pytest.mark.parametrize("psf", [SEEING, gaussian(2.2, 1.3), gaussian(2, 1.2, 1.2)], ids=range(3))

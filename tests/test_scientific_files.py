@@ -30,6 +30,19 @@ def restored(line):
     return record
 
 
+def test_the_command_takes_the_content_the_detector_and_the_method():
+    tifffile.imwrite("a.tif", (COUNTS // 2 + 100).astype("u1"))
+    np.save("psf.npy", gaussian(1, 1))
+    for content in "photo", "measurement":
+        assert records(f"identify a.tif --content {content}")[0]["content"] == content
+    detector = "--gain 2 --read-noise 0.5 --offset 100"
+    record = restored(f"a.tif {detector} --psf psf.npy --method richardson-lucy")
+    assert (record["content"], record["details"]["plain"]) == ("measurement", True)
+    (channel,) = record["channels"]
+    assert channel["gain"] == pytest.approx(2)
+    assert channel["noise"] ** 2 == pytest.approx((channel["level"] - 100) / 2 + 0.25**2)
+
+
 def test_companion_planes_are_never_restored():
     names = "VAR_POISSON VAR_RNOISE VARIANCE ERROR ERR IVAR STAT CON WHT DQ MASK weight SCI_ERR"
     planes = [fits.ImageHDU(COUNTS + n, name=name) for n, name in enumerate(names.split())]
