@@ -2,34 +2,78 @@
 
 import io
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-_GAP = 8
+_GAP, _MOST_SAMPLED = 8, 16
+
+
+@dataclass(frozen=True)
+class Display:
+    """The values that are shown as black and as white. Any last channel may be alpha."""
+
+    black: float
+    white: float
+    is_stretched: bool = False
+    has_alpha: bool = False
+
+    @classmethod
+    def of(cls, planes: Sequence[np.ndarray], is_photo: bool = True) -> "Display":
+        """One display for several images, so that they can be compared.
+
+        8-bit data, and a photograph that uses its type's range, keep their tones. The rest is
+        stretched between its extreme percentiles.
+        """
+        first, full = np.atleast_3d(planes[0]), _full_scale(planes[0].dtype)
+        has_alpha = first.shape[2] in (2, 4)
+        if first.dtype in (np.uint8, np.bool_):
+            return cls(0, full, has_alpha=has_alpha)
+        step = max(first.shape[:2]) // 512 + 1
+        some = planes[:: len(planes) // _MOST_SAMPLED + 1]
+        sample = np.concatenate([_colours(x)[::step, ::step].ravel() for x in some]).astype(float)
+        sample = sample[np.isfinite(sample)]
+        low, high = np.percentile(sample, [0.05, 99.95]).tolist() if sample.size else (0, 1)
+        # 14 bits in a 16-bit type reach a quarter of its range, and noise may overshoot either end.
+        if is_photo and -0.5 * full <= low and 0.25 * full < high <= 1.5 * full:
+            return cls(0, full, has_alpha=has_alpha)
+        return cls(low, high if high > low else low + (abs(low) or 1), True, has_alpha)
+
+    def __call__(self, pixels: np.ndarray) -> Image.Image:
+        bands = [_bytes(_colours(pixels), self.black, self.white)]
+        if self.has_alpha:
+            bands.append(_bytes(pixels[..., -1:], 0, _full_scale(pixels.dtype)))
+        values = np.dstack(bands)
+        return Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
 
 
 def shown(pixels: np.ndarray, like: np.ndarray | None = None) -> Image.Image:
-    """Data that is not 8-bit is stretched between the extreme percentiles of `like`."""
-    pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
-    if pixels.dtype == np.uint8 and pixels.shape[2:] <= (4,):
-        return Image.fromarray(pixels)
-    reference = np.atleast_3d(pixels if like is None else like)
-    step, colours = max(reference.shape[:2]) // 512 + 1, 3 if reference.shape[2] > 2 else 1
-    sample = reference[::step, ::step, :colours].astype(np.float64)
-    sample = sample[np.isfinite(sample)]
-    low, high = np.percentile(sample, [0.05, 99.95]).tolist() if sample.size else (0, 1)
-    values = (np.atleast_3d(pixels)[..., :colours].astype(np.float32) - low) / (high - low or 1)
-    return shown((255 * np.nan_to_num(values).clip(0, 1)).round().astype(np.uint8))
+    """With the tones that suit `like`, or else the pixels themselves."""
+    return Display.of([pixels if like is None else like])(pixels)
 
 
 def kernel_picture(psf: np.ndarray, side: int = 192) -> Image.Image:
-    """Square and magnified, with the faint parts brightened. A volume is seen from above."""
+    """Square and magnified, with the faint parts brightened. A volume is seen from above.
+
+    Kernels that vary over the frame, (rows, columns, height, width), make a grid of such squares.
+    """
+    if psf.ndim == 4:
+        return sheet([[kernel_picture(kernel, side) for kernel in row] for row in psf])
     psf = psf.sum(tuple(range(psf.ndim - 2)))
     square = np.pad(psf.clip(0), [((max(psf.shape) - n) // 2,) for n in psf.shape])
     picture = Image.fromarray((255 * np.sqrt(square / square.max())).astype(np.uint8))
     return picture.resize((side, side), Image.Resampling.NEAREST)
+
+
+def heat_map(shares: np.ndarray, colours: str) -> Image.Image:
+    """Values from 0 to 1 in one of Matplotlib's colour maps."""
+    from matplotlib import colormaps
+
+    picture = Image.fromarray(_bytes(shares, 0, 1))
+    picture.putpalette(colormaps[colours](np.arange(256), bytes=True)[:, :3].tobytes())
+    return picture
 
 
 def side_by_side(before: np.ndarray, after: np.ndarray, longest: int = 768) -> Image.Image:
@@ -59,3 +103,19 @@ def as_png(picture: Image.Image) -> bytes:
     stream = io.BytesIO()
     picture.save(stream, "PNG", compress_level=1)
     return stream.getvalue()
+
+
+def _colours(pixels: np.ndarray) -> np.ndarray:
+    planes = np.atleast_3d(pixels)
+    return planes[..., : 3 if planes.shape[2] > 2 else 1]
+
+
+def _full_scale(dtype: np.dtype) -> float:
+    return float(np.iinfo(dtype).max) if dtype.kind in "ui" else 1.0
+
+
+def _bytes(values: np.ndarray, black: float, white: float) -> np.ndarray:
+    if values.dtype == np.uint8 and (black, white) == (0, 255):
+        return values
+    shares = (values.astype(np.result_type(values.dtype, np.float32)) - black) / (white - black)
+    return (255 * np.nan_to_num(shares).clip(0, 1)).round().astype(np.uint8)

@@ -19,7 +19,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from unmar import progress
 from unmar.errors import InputError
 
-_FAULTS = InputError, OSError, MemoryError, torch.OutOfMemoryError
+FAULTS = InputError, OSError, MemoryError, torch.OutOfMemoryError
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def ahead(
         for other in islice(upcoming, max(depth() - len(started), 0)):
             try:
                 started[other] = start(other)
-            except _FAULTS as error:
+            except FAULTS as error:
                 started[other] = error
         if isinstance(finish := started.pop(path), Exception):
             raise finish
@@ -60,8 +60,8 @@ def run(paths: Sequence[Path], job: Callable[[Path], Outcome], as_json: bool) ->
         for path in paths:
             try:
                 outcome, is_full = job(path), False
-            except _FAULTS as error:
-                message = " ".join(str(error).split()) or "out of memory"
+            except FAULTS as error:
+                message = reason(error)
                 print(printable(f"unmar: {path}: {message}"), file=sys.stderr)
                 outcome, failures = Outcome({"error": message}, ""), failures + 1
                 is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
@@ -106,6 +106,11 @@ def showing_progress(count: int) -> Iterator[Callable[[], None]]:
 
     with bars, progress.listening(show):
         yield lambda: bars.advance(overall)
+
+
+def reason(error: BaseException) -> str:
+    """One of the `FAULTS`, on one line."""
+    return " ".join(str(error).split()) or "out of memory"
 
 
 def printable(text: str) -> str:

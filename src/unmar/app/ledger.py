@@ -2,14 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from unmar.atomic import replacing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FOLDER = ".unmar"
 _DIGEST_LENGTH = 64
 
@@ -34,6 +34,7 @@ class Entry:
     """The files of one name stem. While they are replaced, `made` lists both old and new.
 
     `fingerprint` covers the input and the settings, and is empty until all files are written.
+    `summary` is the row of a report in its folder's index.
     """
 
     made: tuple[Made, ...] = ()
@@ -41,6 +42,7 @@ class Entry:
     written: dict[str, Any] = field(default_factory=dict)
     record: dict[str, Any] = field(default_factory=dict)
     words: str = ""
+    summary: dict[str, str] = field(default_factory=dict)
 
     def matches(self, path: Path) -> list[Made]:
         """What is noted about exactly this content. There is nothing for a file that was edited."""
@@ -80,13 +82,17 @@ def write(note: Path, entry: Entry) -> None:
         file.write(json.dumps({"format": FORMAT_VERSION, **asdict(entry)}).encode())
 
 
+def entries(folder: Path) -> Iterator[Entry]:
+    return map(read, (folder / FOLDER).glob("*.json"))
+
+
 def products(folder: Path) -> dict[str, Made]:
     """Every file in a folder that unmar noted, by name."""
-    entries = map(read, (folder / FOLDER).glob("*.json"))
-    return {made.name: made for entry in entries for made in entry.made}
+    return {made.name: made for entry in entries(folder) for made in entry.made}
 
 
 def _from_version_2(made: list[dict[str, str]], **rest: Any) -> Entry:
+    """Version 3 only adds the summary."""
     return Entry(tuple(Made(**file) for file in made), **rest)
 
 
@@ -103,7 +109,11 @@ def _from_version_1(source: str, files: dict[str, str | None], **rest: Any) -> E
     return Entry(tuple(made), **rest)
 
 
-_READERS: dict[int, Callable[..., Entry]] = {1: _from_version_1, FORMAT_VERSION: _from_version_2}
+_READERS: dict[int, Callable[..., Entry]] = {
+    1: _from_version_1,
+    2: _from_version_2,
+    FORMAT_VERSION: _from_version_2,
+}
 
 
 def _is_sound(entry: Entry) -> bool:
@@ -111,6 +121,7 @@ def _is_sound(entry: Entry) -> bool:
     texts = [
         entry.fingerprint,
         entry.words,
+        *entry.summary.values(),
         *(x for made in entry.made for x in vars(made).values()),
     ]
     if not all(isinstance(text, str) for text in texts) or any(Path(n).name != n for n in names):

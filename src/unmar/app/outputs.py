@@ -124,10 +124,9 @@ class Outputs:
             ledger.write(note, ledger.Entry((*others, *made)))
         return removed, sorted(stale.difference(removed))
 
-    def discard(self, path: Path) -> None:
-        """Remove a file that `write` made for no one input, unless it was edited."""
-        if self._entry(path, None).matches(path):
-            path.unlink()
+    def is_unedited(self, path: Path) -> bool:
+        """Whether a file is just as `write` made it, for no one input."""
+        return bool(self._entry(path, None).matches(path))
 
     def _note_for(self, path: Path, source: Path | None) -> Path:
         return self.note(source) if source else ledger.place(path.parent, files.stem_of(path))

@@ -21,8 +21,13 @@ class Products:
     contents: dict[Path, Content]
 
     @classmethod
-    def of(cls, result: Result, request: Request, source: Path, path: Path) -> "Products":
-        """The restored image goes to `path`, and the rest beside it."""
+    def of(
+        cls, result: Result, request: Request, source: Path, path: Path, index: Path | None = None
+    ) -> "Products":
+        """The restored image goes to `path`, and the rest beside it.
+
+        `index` is the way from there to the index of reports, if there is one.
+        """
         pages = result.pages or (result,)
         planned: dict[str, tuple[Path, Content]] = {"output": (path, result.picture)}
         for number, page in enumerate(pages, 1):
@@ -47,8 +52,9 @@ class Products:
         if request.report:
             from unmar.app import report
 
-            html = report.page(pages[0], source.name, request.command(source, path), len(pages))
-            planned["report"] = files.beside(path, ".html"), html
+            command = request.command(source, path)
+            subject = report.Subject(source.name, command, Path(path.name), index)
+            planned["report"] = files.beside(path, ".html"), report.page(result, subject)
         names: dict[str, Any] = {role: where.name for role, (where, _) in planned.items()}
         contents = dict(planned.values())
         for index in range(request.draws):

@@ -1,19 +1,21 @@
 """`unmar restore`: reading each input, having it restored, and writing all that comes of it."""
 
+import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from unmar import atomic, files, pipeline
-from unmar.app import ledger
+from unmar.app import batch, ledger
 from unmar.app.batch import Outcome
 from unmar.app.outputs import Outputs
 from unmar.app.products import Products
-from unmar.app.request import Request
+from unmar.app.request import Request, discreet
 from unmar.errors import InputError
 from unmar.files.operator import save_operator
 from unmar.priors import load_prior
@@ -54,7 +56,9 @@ class Restorer:
             self.sources,
             request.suffix,
         )
-        self._options, self._finished = request.options, list[tuple[Path, Outcome]]()
+        self._options = request.options
+        # Why each input that was tried failed, or None.
+        self._fates: dict[Path, str | None] = {}
         if self.operator_file:
             if len(self.sources) > 1:
                 raise InputError("an operator is saved from one input, not several")
@@ -62,6 +66,56 @@ class Restorer:
 
     def start(self, source: Path, submit: Submit | None = None) -> Callable[[], Outcome]:
         """Check and read one input. The function returned does or awaits the rest."""
+        with self._noting_failure(source):
+            finish = self._start(source, submit)
+        return self._noting_failure(source)(finish)
+
+    def close(self) -> list[Path]:
+        """Tidy up after any earlier, killed run. Returns the indexes of a batch's reports."""
+        for notes in {self._outputs.note(source).parent for source in self.sources}:
+            for folder in notes, notes.parent:
+                atomic.sweep(folder, self._began)
+        trees = defaultdict[Path, list[Path]](list)
+        for source in self._fates:
+            trees[self._outputs.root(source)].append(source)
+        for root, sources in trees.items():
+            if self._wants_index(root) or self._outputs.is_unedited(root / _INDEX):
+                self._update_index(root, sources)
+        return [root / _INDEX for root in trees if self._wants_index(root)]
+
+    def _wants_index(self, root: Path) -> bool:
+        return self.request.report and (len(self.sources) > 1 or (root / _INDEX).exists())
+
+    def _update_index(self, root: Path, sources: list[Path]) -> None:
+        from unmar.app.index import Index
+
+        index = Index.read(root)
+        for source in sources:
+            index.note(self._outputs.note(source), discreet(source), self._fates[source])
+        reports = index.reports()
+        listed = [path for path in (*sources, *reports) if os.path.exists(path)]
+        with atomic.restricted(*set(map(atomic.Access.of, listed))):
+            if reports or self.request.report:
+                self._outputs.write({root / _INDEX: index.page(reports)})
+            else:
+                (root / _INDEX).unlink()
+            index.save()
+
+    @contextmanager
+    def _noting_failure(self, source: Path) -> Iterator[None]:
+        """An index may be shared, so the reason loses any folders that could name their owner."""
+        try:
+            yield
+        except batch.FAULTS as error:
+            reason = batch.reason(error)
+            paths = self._outputs.folder(source) / source.name, source, *self.request.files
+            folders = {str(path.parent / "_")[:-1] for path in paths if discreet(path) != str(path)}
+            for folder in sorted(folders, key=len, reverse=True):
+                reason = reason.replace(folder, "")
+            self._fates[source] = reason
+            raise
+
+    def _start(self, source: Path, submit: Submit | None) -> Callable[[], Outcome]:
         fingerprint = (
             self._outputs.picture(source) + self.request.fingerprint + self._outputs.ending
         )
@@ -80,31 +134,15 @@ class Restorer:
         )
         return lambda: self._finish(source, wait(), fingerprint)
 
-    def close(self) -> list[Path]:
-        """Tidy up after any earlier, killed run. Returns the indexes of a batch's reports."""
-        for notes in {self._outputs.note(source).parent for source in self.sources}:
-            for folder in notes, notes.parent:
-                atomic.sweep(folder, self._began)
-        if not self.request.report or len(self._finished) < 2:
-            return []
-        from unmar.app import report
-
-        trees = defaultdict[Path, list[tuple[Path, Outcome]]](list)
-        for source, outcome in self._finished:
-            trees[self._outputs.root(source)].append((source, outcome))
-        for root, finished in trees.items():
-            with atomic.restricted(*{atomic.Access.of(source) for source, _ in finished}):
-                self._outputs.write({root / _INDEX: report.index(finished, root)})
-        return [root / _INDEX for root in trees]
-
     def _finish(self, source: Path, result: Result, fingerprint: str) -> Outcome:
         path = self._outputs.image(source, result.picture)  # Counts may have become floats.
         operator = self.operator_file and result.operator
-        products = Products.of(result, self.request, source, path)
+        root = self._outputs.root(source)
+        way_back = Path(*[".."] * len(path.parent.relative_to(root).parts), _INDEX)
+        index = way_back if self._wants_index(root) else None
+        products = Products.of(result, self.request, source, path, index)
         note, verb = self._outputs.note(source), "Replaced" if path.exists() else "Wrote"
         removed, kept = self._outputs.write(products.contents, source)
-        if files.beside(path, ".html") in removed:
-            self._outputs.discard(self._outputs.root(source) / _INDEX)
         entry = replace(
             ledger.read(note),
             fingerprint=fingerprint,
@@ -112,6 +150,10 @@ class Restorer:
             record=result.record(),
             words=f"{result} Took {result.seconds:.1f} s.",
         )
+        if self.request.report:
+            from unmar.app.index import summary
+
+            entry = replace(entry, summary=summary(result))
         with atomic.restricted(atomic.Access.of(source)):
             if self.operator_file and operator:
                 save_operator(self.operator_file, operator)
@@ -135,6 +177,5 @@ class Restorer:
             for role, name in entry.written.items()
         }
         more = f" and {paths['report']}" if "report" in paths else ""
-        outcome = Outcome(paths | entry.record, f"{entry.words} {verb} {paths['output']}{more}")
-        self._finished.append((source, outcome))
-        return outcome
+        self._fates[source] = None
+        return Outcome(paths | entry.record, f"{entry.words} {verb} {paths['output']}{more}")

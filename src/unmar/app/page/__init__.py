@@ -1,0 +1,1 @@
+"""The application behind `unmar serve`. Its scripts and styles are in `app/static`."""
