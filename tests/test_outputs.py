@@ -140,7 +140,9 @@ def test_a_note_of_version_1_still_proves_whose_result_it_is(target, name):
     assert "Replaced" in restore(f"a.png -o {target}").stdout
 
 
-@pytest.mark.parametrize("key", ["format", "made", "fingerprint", "written", "record", "words"])
+@pytest.mark.parametrize(
+    "key", ["format", "made", "fingerprint", "written", "record", "words", "summary"]
+)
 def test_a_damaged_note_loses_nothing(key):
     shoot("a.png")
     restore("a.png -o out")

@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[1]
 # The wheel must be what is imported, and it must need neither an extra nor the network.
 PROGRAM = """
 import sys
-extras = "diffusers", "distributed", "gradio", "huggingface_hub", "xarray"
+extras = "diffusers", "distributed", "huggingface_hub", "pydantic", "starlette", "uvicorn", "xarray"
 sys.modules.update(dict.fromkeys(extras))
 def offline(event, arguments):
     assert event != "socket.connect"
@@ -38,6 +38,8 @@ def test_the_wheel_restores_and_reports_by_itself(here):
     (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(here), versions=["standard"])
     zipfile.ZipFile(wheel).extractall("unpacked")
     assert (here / "unpacked/unmar/py.typed").exists()
+    for folder in "unmar/app/static", "unmar/app/templates":
+        assert set(os.listdir(here / "unpacked" / folder)) == set(os.listdir(ROOT / "src" / folder))
     Image.fromarray(clean := photo(side=96)).save("a.jpg", quality=15)
 
     def unmar(*words):

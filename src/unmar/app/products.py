@@ -57,9 +57,9 @@ class Products:
             planned["report"] = files.beside(path, ".html"), report.page(result, subject)
         names: dict[str, Any] = {role: where.name for role, (where, _) in planned.items()}
         contents = dict(planned.values())
-        for index in range(request.draws):
-            where = files.beside(path, f".draw{index + 1}{files.suffix_of(path)}")
-            draws = [replace(page.picture, pixels=page.draws[index]) for page in pages]
+        for draw in range(request.draws):
+            where = files.beside(path, f".draw{draw + 1}{files.suffix_of(path)}")
+            draws = [replace(page.picture, pixels=page.draws[draw]) for page in pages]
             contents[where] = files.stacked(draws)
             names.setdefault("draws", []).append(where.name)
         return cls(names, contents)

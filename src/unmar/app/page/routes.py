@@ -5,13 +5,15 @@ Each tab makes up a random name for its session, so nobody else can ask for its 
 
 import asyncio
 import json
+import mimetypes
+import re
 import shutil
 import tempfile
 import time
 import uuid
 from collections.abc import AsyncIterator, Callable
 from dataclasses import asdict
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 from pydantic import ValidationError
 from starlette.applications import Starlette
@@ -44,6 +46,8 @@ HOSTS = ["127.0.0.1", "localhost"]
 MOST_BYTES = 200 * 10**6
 # How long a closed tab's pictures are kept, and how often an open one hears of changes.
 _KEPT_SECONDS, _BEAT_SECONDS = 3600, 0.1
+# The registry of Windows may call scripts plain text, which browsers refuse to run.
+mimetypes.add_type("text/javascript", ".js")
 
 
 class Site:
@@ -109,9 +113,9 @@ class Site:
     async def _upload(self, request: Request) -> Response:
         """The body is the file. Its name is only shown, and never becomes a path on disk."""
         session = self._session(request)
-        name = Path(PureWindowsPath(request.query_params.get("name", "")).name or "picture")
+        name = Path(re.sub(r"[/\\\0]", "_", request.query_params.get("name") or "picture"))
         suffix = files.suffix_of(name) if files.suffix_of(name).lower() in files.SUFFIXES else ""
-        item = session.add(name.name, files.stem_of(name).replace("\0", ""), suffix)
+        item = session.add(name.name, files.stem_of(name), suffix)
         try:
             with item.file.open("wb") as file:
                 async for chunk in request.stream():
@@ -140,7 +144,7 @@ class Site:
             result = {
                 "settings": version.settings.model_dump(),
                 "madeWith": version.settings.words(),
-                "verdict": version.findings.verdict,
+                "isBlurUncertain": version.findings.is_blur_uncertain,
                 "softPart": version.findings.soft_part,
                 "findings": findings,
                 **version.offers,

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from itertools import count
 from pathlib import Path
@@ -90,6 +91,19 @@ class Item:
     @property
     def shown(self) -> Path:
         return self.folder / "shown"
+
+    def tidy(self) -> None:
+        """Delete what earlier and abandoned restorations left."""
+        version = self.version
+        needed = {self.thumbnail, *(frame.before for frame in self.frames)}
+        needed |= {version.folder.name, *version.gallery} if version else set()
+        for folder in self.folder.glob("version*"):
+            if folder.name not in needed:
+                shutil.rmtree(folder, ignore_errors=True)
+        for path in self.shown.glob("*"):
+            if path.name not in needed:
+                with suppress(OSError):  # Windows keeps a file that is being sent.
+                    path.unlink()
 
     def stop(self) -> None:
         if job := self.job:

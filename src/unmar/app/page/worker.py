@@ -1,7 +1,6 @@
 """Reading dropped files, and restoring them one at a time in a thread of their own."""
 
 import logging
-import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -76,20 +75,19 @@ class Worker:
             error = explained(fault)
         with self._lock:
             if item.job is job:
-                if version:
-                    version, item.version = item.version, version
-                item.error, item.job = error, None
-        if version:
-            shutil.rmtree(version.folder, ignore_errors=True)
+                item.version, item.error, item.job = version or item.version, error, None
+        item.tidy()
 
     def _restored(self, item: Item, job: Job) -> Version:
         job.task = "Looking for damage"
         picture, settings = files.read(item.file), job.settings
         size = settings.scale**2 * _pixel_count(picture)
         if size > MOST_PIXELS:
-            raise InputError(f"the result would pass the limit of {MOST_PIXELS // 10**6} megapixels")
+            raise InputError(
+                f"the result would pass the limit of {MOST_PIXELS // 10**6} megapixels"
+            )
         request = settings.request(picture, self._prior.name)
-        options = request.options | {
+        options: dict[str, Any] = request.options | {
             "mask": settings.mask(picture),
             "prior": self._prior,
             "device": self._device,
@@ -113,7 +111,7 @@ class Worker:
         progress.checkpoint()
         item.show(gallery)
         version = Version(
-            Path(tempfile.mkdtemp(dir=item.folder)),
+            Path(tempfile.mkdtemp(prefix="version", dir=item.folder)),
             settings,
             request,
             shown,
@@ -124,7 +122,8 @@ class Worker:
         )
         version.keep(_without_intervals(result))
         if not settings.only:
-            item.found = [kind for kind in result.damage if kind not in result.diagnosis.stated]
+            stated = result.diagnosis.stated.difference(item.found)
+            item.found = [kind for kind in result.damage if kind not in stated]
         return version
 
 
@@ -165,7 +164,8 @@ def _preview(item: Item, page: files.Picture, options: dict[str, Any]) -> Previe
     layout = replace(page.metadata.tiff, mask=None)
     part = files.Picture(page.pixels[window], replace(page.metadata, tiff=layout, content="photo"))
     mask = None if options["mask"] is None else options["mask"][window]
-    result = pipeline.restore(part, **options | {"mask": mask, "uncertainty": False})
+    changes: dict[str, Any] = {"mask": mask, "uncertainty": False}
+    result = pipeline.restore(part, **options | changes)
     name = frames.of_part(result.picture.pixels, page, gallery := Gallery())
     item.show(gallery)
     return Preview(name, frames.shares(window, page))

@@ -39,7 +39,8 @@ export class Draft {
   // Ticking adds to what was `found`. Unticking one of those leaves only what is ticked.
   tick(ticked, found) {
     const only = found.some(kind => !ticked.includes(kind));
-    this.change({only, kinds: ticked.filter(kind => only || !found.includes(kind))});
+    const stated = this.settings.only ? [] : this.settings.kinds;
+    this.change({only, kinds: ticked.filter(kind => only || stated.includes(kind) || !found.includes(kind))});
   }
 
   forget() { sessionStorage.removeItem(this.#key); }

@@ -77,12 +77,16 @@ function condition({item, draft, details, asked, edition, loaded}) {
   return ["outdated", `Out of date: this result was made with ${result.madeWith}.`];
 }
 
+const those = (...words) => [...pictures.values()].filter(picture => words.includes(condition(picture)[0]));
+
 function render() {
   const picture = current();
   document.body.classList.toggle("empty", !picture);
   for (const other of pictures.values()) renderTile(other, other === picture);
   $("name").textContent = picture?.item.name ?? "";
   $("export").disabled = !picture?.details?.result;
+  $("stop-all").hidden = those("working", "waiting").length < 2;
+  $("restore-all").hidden = those("stopped").length < 2;
   if (!picture) return;
   renderStatus(picture);
   renderViewer(picture);
@@ -157,6 +161,7 @@ function renderControls({item, draft, details}) {
   $("hint").textContent = HINTS[tool] ?? "";
   controls.brush.parentElement.hidden = tool !== "brush";
   controls.brush.previousElementSibling.value = `${controls.brush.value} px`;
+  $("state-blur").hidden = !details?.result?.isBlurUncertain || settings.only || settings.kinds.includes("blur");
   $("undo").disabled = !draft.canUndo;
   $("clear-strokes").hidden = !settings.strokes.length;
   $("clear-area").hidden = !settings.region;
@@ -170,6 +175,8 @@ const actions = {
     await api.start(picture.item.id, picture.asked);
   },
   stop: ({item}) => api.stop(item.id),
+  "stop-all": () => Promise.all(those("working", "waiting").reverse().map(actions.stop)),
+  "restore-all": () => Promise.all(those("stopped").map(actions.restore)),
   remove: ({item}) => api.remove(item.id),
   export: picture => openExport(picture, [...pictures.values()]),
   undo: ({draft}) => draft.undo(),
@@ -177,6 +184,7 @@ const actions = {
     draft.change(AUTOMATIC);
     draft.blend(1);
   },
+  "state-blur": ({draft}) => draft.change({kinds: ["blur", ...draft.settings.kinds]}),
   "clear-strokes": ({draft}) => draft.change({strokes: []}),
   "clear-area": ({draft}) => draft.change({region: null}),
   "soft-part": ({draft, details}) => draft.change({region: details.result.softPart}),

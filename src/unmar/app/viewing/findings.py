@@ -41,6 +41,7 @@ class Findings:
     marks: list[str]
     sentences: list[str]
     is_stack: bool
+    is_blur_uncertain: bool
     candidates: list[tuple[str, str]]
     scores: list[tuple[str, str]]
     channels: list[tuple[str, ...]]
@@ -63,6 +64,7 @@ class Findings:
             marks=wording.marks(result),
             sentences=wording.sentences(result),
             is_stack=bool(result.pages),
+            is_blur_uncertain=bool(first.caution) and "blur" in first.damage,
             candidates=[(wording.kinds(c.damage), wording.percent(c.probability)) for c in likely],
             scores=[(_in_words(name), wording.figure(x, 3)) for name, x in scores.items()],
             channels=[_row(*numbered) for numbered in enumerate(result.channels, 1)],

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from importlib.resources import files
 from typing import Any
 
 import jinja2
@@ -15,7 +16,6 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_STATIC = jinja2.PackageLoader("unmar.app", "static")
 
 
 def render(template: str, **values: Any) -> str:
@@ -24,8 +24,8 @@ def render(template: str, **values: Any) -> str:
 
 
 def _static(*names: str) -> str:
-    """Files of the page, for a report to hold."""
-    return "\n".join(_STATIC.get_source(_TEMPLATES, name)[0] for name in names)
+    """Files of the page, for a report to hold. Lines end as a browser reads them."""
+    return "\n".join((files("unmar.app") / "static" / name).read_text("utf-8") for name in names)
 
 
 def _script_hash(script: str) -> str:

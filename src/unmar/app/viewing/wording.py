@@ -1,12 +1,13 @@
 """Findings and figures in words that need no manual."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
 from unmar import files
 from unmar.files.encoding import range_of
+from unmar.options import Amounts
 from unmar.result import Result
 
 KINDS = {
@@ -15,8 +16,9 @@ KINDS = {
     "lowres": "low resolution",
     "missing": "scratches or missing pixels",
 }
-# Below this probability of the verdict, or share of the blur that was undone, a result is doubtful.
+# Below this probability of the verdict, a result is doubtful.
 _SURE = 0.75
+_AMOUNTS = [amount.name for amount in fields(Amounts)]
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -75,8 +77,8 @@ def marks(result: Result) -> list[str]:
     pages = result.pages or (result,)
     applies = {
         "doubtful": any(page.probability < _SURE or page.caution for page in pages),
-        "denoised": any(_is_denoised(page) for page in pages),
-        "untouched": all(_is_untouched(page) for page in pages),
+        "denoised": any(map(_is_denoised, pages)),
+        "untouched": all(map(_is_untouched, pages)),
     }
     return [mark for mark, is_true in applies.items() if is_true]
 
@@ -87,15 +89,12 @@ def sentences(result: Result) -> list[str]:
     if result.content == "measurement":
         said.append("It was treated as a measurement, so its values stay true.")
     elif result.noise:
-        fate = "was removed" if _is_denoised(result) else "was measured"
-        said.append(f"Noise of about {Unit.of(result)(result.noise)} {fate}.")
-    if (undone := result.details.get("strength", 1)) < _SURE and result.content == "photo":
-        said.append(f"The blur is uncertain, so only {undone:.0%} of it was undone.")
+        is_whole = all(result.controls.get(name, 1) == 1 for name in _AMOUNTS)
+        fate = ("removed" if is_whole else "reduced") if _is_denoised(result) else "measured"
+        said.append(f"Noise of about {Unit.of(result)(result.noise)} was {fate}.")
+    said += [*result.limits, *filter(None, [result.caution])]
     if result.soft_part:
         said.append("One part looks blurred, perhaps on purpose, and was left so.")
-    said += result.limits
-    if not result.details.get("converged", True):
-        said.append("The calculation stopped before it had settled.")
     if all(map(_is_untouched, result.pages or (result,))):
         return [*said, "The picture is unchanged."]
     return [*said, "Restored detail is inferred, not recorded, so do not take it as evidence."]
@@ -106,6 +105,8 @@ def _is_untouched(page: Result) -> bool:
 
 
 def _is_denoised(page: Result) -> bool:
+    if _is_untouched(page):
+        return False
     if page.content == "measurement":
         return any(channel.noise and channel.settings for channel in page.channels)
     return bool(page.details.get("denoised"))
