@@ -43,7 +43,8 @@ def decoded(png):
 def seen(page, selector=".before"):
     """The pixels on the screen where an element is, once all pictures have loaded."""
     page.evaluate("Promise.allSettled([...document.images].map(image => image.decode()))")
-    return decoded(page.screenshot(clip=page.locator(selector).bounding_box()))
+    box = page.locator(selector).bounding_box()
+    return decoded(page.screenshot(clip={name: int(x + 0.5) for name, x in box.items()}))
 
 
 def inner(pixels):

@@ -13,38 +13,38 @@ _GAP, _MOST_SAMPLED = 8, 16
 
 @dataclass(frozen=True)
 class Display:
-    """The values that are shown as black and as white. Any last channel may be alpha."""
+    """The values that are shown as black, as white and, if the last channel is alpha, as opaque."""
 
     black: float
     white: float
     is_stretched: bool = False
-    has_alpha: bool = False
+    opaque: float | None = None
 
     @classmethod
-    def of(cls, planes: Sequence[np.ndarray], is_photo: bool = True) -> "Display":
+    def of(cls, planes: Sequence[np.ndarray], is_photo: bool = True, gap: float | None = None) -> "Display":
         """One display for several images, so that they can be compared.
 
         8-bit data, and a photograph that uses its type's range, keep their tones. The rest is
-        stretched between its extreme percentiles.
+        stretched between its extreme percentiles, without the value that marks a `gap`.
         """
         first, full = np.atleast_3d(planes[0]), _full_scale(planes[0].dtype)
-        has_alpha = first.shape[2] in (2, 4)
+        opaque = full if first.shape[2] in (2, 4) else None
         if first.dtype in (np.uint8, np.bool_):
-            return cls(0, full, has_alpha=has_alpha)
+            return cls(0, full, opaque=opaque)
         step = max(first.shape[:2]) // 512 + 1
         some = planes[:: len(planes) // _MOST_SAMPLED + 1]
         sample = np.concatenate([_colours(x)[::step, ::step].ravel() for x in some]).astype(float)
-        sample = sample[np.isfinite(sample)]
+        sample = sample[np.isfinite(sample) & (sample != gap)]
         low, high = np.percentile(sample, [0.05, 99.95]).tolist() if sample.size else (0, 1)
         # 14 bits in a 16-bit type reach a quarter of its range, and noise may overshoot either end.
         if is_photo and -0.5 * full <= low and 0.25 * full < high <= 1.5 * full:
-            return cls(0, full, has_alpha=has_alpha)
-        return cls(low, high if high > low else low + (abs(low) or 1), True, has_alpha)
+            return cls(0, full, opaque=opaque)
+        return cls(low, high if high > low else low + (abs(low) or 1), True, opaque)
 
     def __call__(self, pixels: np.ndarray) -> Image.Image:
         bands = [_bytes(_colours(pixels), self.black, self.white)]
-        if self.has_alpha:
-            bands.append(_bytes(pixels[..., -1:], 0, _full_scale(pixels.dtype)))
+        if self.opaque:
+            bands.append(_bytes(pixels[..., -1:], 0, self.opaque))
         values = np.dstack(bands)
         return Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
 

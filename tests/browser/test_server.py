@@ -96,7 +96,8 @@ def test_the_command_stops_quietly_and_leaves_nothing_behind(here, picture):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env=environment, **pipes) as server:
         try:
-            assert (address := server.stdout.readline().split()[1]) == f"http://127.0.0.1:{port}/"
+            address = server.stdout.readline().split()[1]
+            assert address == f"http://127.0.0.1:{port}/"
             events = ask(address, "GET", f"{SESSION}/events")
             assert ask(address, "POST", f"{SESSION}/items", picture).status == events.status == 200
         finally:

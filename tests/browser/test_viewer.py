@@ -97,15 +97,15 @@ def test_sixteen_bit_transparency_is_shown_without_stretching(page):
 
 
 def test_a_fits_stack_is_upright_and_its_uncertainty_has_a_true_scale(page):
-    cube = np.full((3, 100, 100), 1000, "u2")
-    cube[2, :20] = 5000
+    cube = np.full((5, 100, 100), 1000, "u2")
+    cube[4, :20] = 5000
     fits.writeto("a.fits", cube, fits.Header({"BUNIT": "ADU"}))
     result = unmar.restore("a.fits")
     std = np.repeat(np.float32([[0.5], [1]]) * 252 / 65535, 50, 0) * np.ones((1, 100), "f4")
     page.goto(report_of(replace(result, pages=[replace(one, std=std) for one in result.pages])))
     expect(page.locator(".notes")).to_contain_text("black is 1,000 and white is 5,000")
     page.get_by_role("slider", name="Page").press("End")
-    expect(page.locator(".pager")).to_have_text("page 3 of 3")
+    expect(page.locator(".pager")).to_have_text("page 5 of 5")
     only(page, "left")
     column = seen(page)[:, 100, 0]
     assert (column[len(column) // 5], column[-5]) == (0, 255)
@@ -116,7 +116,7 @@ def test_a_fits_stack_is_upright_and_its_uncertainty_has_a_true_scale(page):
         ["Likely error, in ADU", "0", "126", "252"]
     )
     page.get_by_role("button", name="Zoom out").click()
-    assert page.locator(".map").bounding_box() == page.locator(".before").bounding_box()
+    assert page.locator(".map").bounding_box() == page.locator(".after").bounding_box()
     page.locator(".legend").scroll_into_view_if_needed()
     overlay, bar = seen(page, ".map")[:, 100], seen(page, ".legend img")[5]
     for on_map, on_bar, share in (len(overlay) // 4, -2, 1.0), (-5, len(bar) // 2, 0.5):
@@ -129,5 +129,5 @@ def test_a_fits_stack_is_upright_and_its_uncertainty_has_a_true_scale(page):
     page.goto("about:blank")
     page.go_back()
     turned = int(page.get_by_role("slider", name="Page").input_value())
-    expect(page.locator(".pager")).to_have_text(f"page {turned + 1} of 3")
-    assert (seen(page)[-5, 100, 0] > 0) == (turned == 2)
+    expect(page.locator(".pager")).to_have_text(f"page {turned + 1} of 5")
+    assert (seen(page)[-5, 100, 0] > 0) == (turned == 4)

@@ -23,7 +23,7 @@ from unmar.result import Result
 _FORMATS = {
     ".png": "loses nothing",
     ".jpg": "small, for sharing",
-    ".tif": "loses nothing, for editing",
+    ".tif": "loses nothing",
     ".webp": "loses nothing",
     ".avif": "small, for the web",
     ".jxl": "loses nothing",

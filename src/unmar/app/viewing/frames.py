@@ -152,13 +152,19 @@ def _frames(
         frame = Frame(", ".join(label), width, height, added(plane, plane.page.pixels), notes)
         if results:
             result = results[plane.number]
-            frame = replace(frame, after=added(plane, result.picture.pixels))
+            frame = replace(frame, after=added(plane, _as_bright(result)))
             if result.std is not None:
                 std, unit = plane.of(np.asarray(result.std)), wording.Unit.of(result)
                 frame = replace(frame, uncertainty=heat_map(std, unit, gallery, is_signed=False))
             if len(pages) > 1 and content == "photo":
                 frame = replace(frame, notes=[f"This page: {result.verdict}.", *notes])
         yield frame
+
+
+def _as_bright(result: Result) -> np.ndarray:
+    """The restored values on the input's scale. Enlarging shares a pixel's flux among several."""
+    pixels, metadata = result.picture.pixels, result.picture.metadata
+    return pixels * metadata.scale**2 if metadata.is_flux and metadata.scale > 1 else pixels
 
 
 def _planes(pages: Sequence[files.Picture], content: str) -> Iterator[_Plane]:
@@ -174,12 +180,13 @@ def _is_colour(page: files.Picture, content: str) -> bool:
     if page.channels % 2 or content == "photo":
         return True
     last = page.pixels[..., -1]
-    return last.dtype.kind == "u" and last.max() == np.iinfo(last.dtype).max
+    return last.dtype.kind == "u" and last.max() > np.iinfo(last.dtype).max / 4
 
 
 def _display(planes: Sequence[_Plane], content: str) -> views.Display:
-    display = views.Display.of([p.of(p.page.pixels) for p in planes], content == "photo")
-    if planes[0].page.metadata.tiff.photometric == "miniswhite":
+    layout, values = planes[0].page.metadata.tiff, [p.of(p.page.pixels) for p in planes]
+    display = views.Display.of(values, content == "photo", layout.no_data)
+    if layout.photometric == "miniswhite":
         return replace(display, black=display.white, white=display.black)
     return display
 
