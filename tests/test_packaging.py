@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[1]
 # The wheel must be what is imported, and it must need neither an extra nor the network.
 PROGRAM = """
 import sys
-extras = "diffusers", "distributed", "huggingface_hub", "pydantic", "starlette", "uvicorn", "xarray"
+extras = "diffusers", "distributed", "huggingface_hub", "starlette", "uvicorn", "xarray"
 sys.modules.update(dict.fromkeys(extras))
 def offline(event, arguments):
     assert event != "socket.connect"

@@ -21,7 +21,9 @@ class Display:
     opaque: float | None = None
 
     @classmethod
-    def of(cls, planes: Sequence[np.ndarray], is_photo: bool = True, gap: float | None = None) -> "Display":
+    def of(
+        cls, planes: Sequence[np.ndarray], is_photo: bool = True, gap: float | None = None
+    ) -> "Display":
         """One display for several images, so that they can be compared.
 
         8-bit data, and a photograph that uses its type's range, keep their tones. The rest is
