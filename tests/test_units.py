@@ -129,6 +129,7 @@ def test_extreme_values_are_found_in_any_units(scale, offset, marks):
 def test_measurements_in_other_units_are_not_taken_for_photographs(seed, relief, offset):
     ground = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(64, 64)), 3)
     ground = offset + relief * (ground - ground.min()) / np.ptp(ground)
-    stains = np.dstack([counted(cell(peak), seed=seed + peak) for peak in (600, 900, 1500)])
-    for values in ground, ground.round().astype("i2"), counted(cell(relief), seed=seed), stains:
+    dim = np.dstack([counted(cell(relief), seed=seed + n) for n in range(3)])
+    bright = np.dstack([counted(cell(peak), seed=seed + peak) for peak in (600, 900, 1500)])
+    for values in ground, ground.round().astype("i2"), dim[..., 0], dim, bright:
         assert content.of(files.from_array(values + offset)) == "measurement"

@@ -164,7 +164,7 @@ def _by_8_bits(values: np.ndarray, is_colour: bool) -> bool | None:
     is_certain = is_colour or found.black == 0 or np.ptp(finite) > found.span * 254.5 / 255
     if not is_certain or _is_mostly_background(values):
         return None
-    return is_colour or not (_is_counts(steps[:, 0]) or _has_shot_noise(steps[:, 0]))
+    return not _has_shot_noise(steps[:, 0]) and (is_colour or not _is_counts(steps[:, 0]))
 
 
 def _bulk(values: np.ndarray) -> tuple[float, float]:
