@@ -4,6 +4,7 @@ import queue
 import re
 import time
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import imagecodecs
@@ -17,6 +18,7 @@ from playwright.sync_api import expect
 
 import unmar
 from unmar import pipeline, progress
+from unmar.diagnosis.boxes import Box
 
 pytestmark = pytest.mark.browser
 CLEAN = photo(side=96)
@@ -233,6 +235,31 @@ def test_stopping_reloading_and_removing_end_the_work(phone, address, endless):
         if button(phone, "Restore").is_visible():
             button(phone, "Restore").click()
     expect(phone.locator("#strip li")).to_have_count(0)
+
+
+def test_a_whole_queue_can_be_stopped_and_taken_up_again(page, address, endless):
+    Image.fromarray(np.tile(CLEAN, (1, 11, 1))).save("wide.png")
+    page.goto(address)
+    page.set_input_files("#files", ["wide.png", jpeg("a.jpg")])
+    for _ in range(2):
+        expect(page.locator("#strip .state")).to_have_text(["working", "waiting"])
+        button(page, "Stop all").click()
+        expect(page.locator("#strip .stopped")).to_have_count(2)
+        button(page, "Restore all that were stopped").click()
+
+
+def test_what_unmar_doubted_can_be_confirmed(page, address, monkeypatch):
+    made, result = [], unmar.restore(CLEAN, damage="none", noise=0)
+    diagnosis = replace(result.diagnosis, soft_part=Box(8, 16, 48, 64))
+    result = replace(result, damage=["blur"], details={"strength": 0.4}, diagnosis=diagnosis)
+    monkeypatch.setattr(pipeline, "restore", lambda x, **options: made.append(options) or result)
+    page.goto(address)
+    drop(page, jpeg("a.jpg"))
+    expect(page.locator("#findings")).to_contain_text("only 40% of it was undone")
+    button(page, "State that it is blurred").click()
+    button(page, "Mark the blurred part").click()
+    restore_again(page)
+    assert (made[-1]["add"], tuple(made[-1]["region"])) == ({"blur"}, (8, 16, 48, 64))
 
 
 def test_twelve_megapixels_get_a_preview_while_they_are_restored(page, address, endless):

@@ -175,8 +175,12 @@ const actions = {
     await api.start(picture.item.id, picture.asked);
   },
   stop: ({item}) => api.stop(item.id),
-  "stop-all": () => Promise.all(those("working", "waiting").reverse().map(actions.stop)),
-  "restore-all": () => Promise.all(those("stopped").map(actions.restore)),
+  async "stop-all"() {
+    for (const picture of those("working", "waiting").reverse()) await actions.stop(picture);
+  },
+  async "restore-all"() {
+    for (const picture of those("stopped")) await actions.restore(picture);
+  },
   remove: ({item}) => api.remove(item.id),
   export: picture => openExport(picture, [...pictures.values()]),
   undo: ({draft}) => draft.undo(),
