@@ -36,6 +36,13 @@ class KnownDamage:
             return replace(self, kinds=kinds, open=frozenset(KINDS) - kinds)
         return replace(self, kinds=self.kinds | kinds) if self.kinds is not None else self
 
+    def without(self, kind: str) -> "KnownDamage":
+        """With that kind ruled out, and the others as they were."""
+        others = frozenset(KINDS) - {kind}
+        sought = others if self.kinds is None else self.open & others
+        kinds = others & (self.kinds or frozenset())
+        return replace(self, kinds=kinds, stages=self.stages.only(others), open=sought)
+
     def leaving_open(self, kind: str) -> "KnownDamage":
         """If the kind was stated, it is now only sought, and need not be found."""
         if self.kinds is None or kind not in self.kinds:

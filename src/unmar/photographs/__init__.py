@@ -11,6 +11,7 @@ import numpy as np
 from unmar import files, inputs
 from unmar.diagnosis import Diagnosis, KnownDamage, diagnose
 from unmar.errors import InputError
+from unmar.files.picture import stretched
 from unmar.methods.base import Job, Restored
 from unmar.options import Options
 from unmar.photographs import painting, region
@@ -83,7 +84,7 @@ def _result(case: _Case, options: Options, prior: Prior, began: float) -> Result
     if scale != ceil(scale):
         restored = restored.resized([round(scale * n) for n in page.shape])
     shape, weight = tuple(restored.image.shape[-2:]), np.float32(options.amounts.strength)
-    weights = weight if case.inside is None else weight * region.feather(case.inside, shape)
+    weights = weight if case.inside is None else weight * stretched(case.inside, shape)
     if np.min(weights) < 1:
         given, share = page.clipped(page.at_size(shape)), page.image.new_tensor(weights)
         restored = restored.changed(lambda image: given.lerp(page.clipped(image), share))

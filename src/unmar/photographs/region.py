@@ -2,23 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from math import hypot
+from math import hypot, inf
 
 import numpy as np
 import torch
 from scipy import ndimage
 from torch import Tensor
 
-from unmar.damage import Blur, Compression, Damage, Missing, Stage, in_order
+from unmar.damage import Blur, Compression, Damage, Missing, Shrinking, Stage, in_order
 from unmar.diagnosis import Diagnosis, KnownDamage, diagnose
 from unmar.diagnosis.boxes import Box, around
 from unmar.diagnosis.findings import with_missing
+from unmar.diagnosis.judge import judge
+from unmar.diagnosis.softness import largest_window, without_sharp_surroundings
 from unmar.files.picture import stretched
 from unmar.methods.base import Job, Restored
 from unmar.tiling import Window
 
 # The context around a region, and the rim inside it over which the result fades in, in pixels.
 _CONTEXT, _FEATHER = 16, 4
+# The log odds of blur that a user adds by pointing at a region.
+_POINTED = 2.0
+_RIM = 2
 _ROUNDING, _Z95 = 1 / 255 / 12**0.5, 1.96
 
 
@@ -30,16 +35,41 @@ def diagnosed(
     inside: np.ndarray,
 ) -> Diagnosis:
     """The damage in the region, in the coordinates of the whole image."""
-    window = Box.of(inside).window
-    found = diagnose(
-        Missing(~inside[window]).filled(image[(..., *window)]),
-        replace(known, stages=known.stages.cropped(window), boundary="unknown"),
-        stored and stored.cropped(window),
-        None if hidden is None else hidden[window],
+    box = Box.of(inside).window
+
+    def examined(window: Window, known: KnownDamage) -> Diagnosis:
+        found = diagnose(
+            image[(..., *window)],
+            replace(known, stages=known.stages.cropped(window)),
+            stored and stored.cropped(window),
+            None if hidden is None else hidden[window],
+            lambda question, features, _: judge(question, features) + _POINTED * (question == "blur"),
+        )
+        stages = in_order(*(_placed(stage, window, inside) for stage in found.stages))
+        stages = stages.updated(*(x for x in known.stages if not isinstance(x, Shrinking)))
+        return replace(found, stages=stages, compression=stages.find(Compression) or stored)
+
+    if known.log_odds("blur") == -inf:
+        return examined(box, known)
+    rest = examined(box, known.without("blur"))
+    # Sharp surroundings would hide the blur, so it is judged on the region's softest window.
+    part = rest.stages.find(Missing)
+    part = (part.filled(image) if part else image)[(..., *box)]
+    rows, columns = (
+        slice(outer.start + cut.start, outer.start + cut.stop)
+        for outer, cut in zip(box, largest_window(without_sharp_surroundings(part, inside[box])), strict=True)
     )
-    stages = in_order(*(_placed(stage, window, inside) for stage in found.stages))
-    stages = stages.updated(*(stage for stage in known.stages if stage.kind != "lowres"))
-    return replace(found, stages=stages, compression=stages.find(Compression) or stored)
+    stages = in_order(*rest.stages.only({"jpeg", "lowres", "missing"}), known.stages.find(Blur))
+    kinds = frozenset({"blur"} if known.log_odds("blur") == inf else ())
+    soft = examined((rows, columns), replace(known, kinds=kinds, stages=stages, open=frozenset({"blur"})))
+    blur = soft.stages.find(Blur)
+    return replace(
+        rest,
+        stages=in_order(*rest.stages, blur),
+        noise=soft.noise if blur else rest.noise,
+        log_odds=rest.log_odds | {"blur": soft.log_odds["blur"]},
+        stated=rest.stated | (soft.stated & {"blur"}),
+    )
 
 
 def restore(job: Job, inside: np.ndarray, method: Callable[[Job, Window], Restored]) -> Restored:
@@ -47,12 +77,16 @@ def restore(job: Job, inside: np.ndarray, method: Callable[[Job, Window], Restor
     window = around(Box.of(inside).window, _CONTEXT, inside.shape)
     part, stages = job.cropped(window), job.diagnosis.stages
     # What surrounds the region was not blurred as it was, so it says nothing through the kernel.
-    if stages.effective.find(Blur) and not inside[window].all():
-        part = part.with_stages(with_missing(part.diagnosis.stages, ~inside[window]))
+    soft = inside[window]
+    if blur := stages.effective.find(Blur):
+        soft = without_sharp_surroundings(part.image, soft)
+        trusted = ndimage.minimum_filter(soft, 2 * _RIM + 1)
+        if not trusted.all():
+            part = part.with_stages(with_missing(part.diagnosis.stages, ~trusted))
     restored = method(part, window)
     if job.refits_blur and restored.stages and (blur := restored.stages.find(Blur)):
         stages = Damage(_single(blur) if isinstance(x, Blur) else x for x in stages)
-    weight = job.image.new_tensor(inside[window])
+    weight = job.image.new_tensor(feather(soft, soft.shape))
     whole = _surroundings(job).pasted(restored, window, weight, job.diagnosis.scale)
     return replace(whole, stages=stages, details=restored.details)
 
