@@ -1,6 +1,7 @@
 """What is known about an image's damage: what the user said, and what was found."""
 
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import product
 from math import ceil, inf, prod
 
@@ -37,11 +38,15 @@ class KnownDamage:
         return replace(self, kinds=self.kinds | kinds) if self.kinds is not None else self
 
     def without(self, kind: str) -> "KnownDamage":
-        """With that kind ruled out, and the others as they were."""
+        """With that kind ruled out, unless a stage implies it, and the others as they were."""
         others = frozenset(KINDS) - {kind}
         sought = others if self.kinds is None else self.open & others
         kinds = others & (self.kinds or frozenset())
-        return replace(self, kinds=kinds, stages=self.stages.only(others), open=sought)
+        return replace(self, kinds=kinds, open=sought)
+
+    def only(self, kind: str) -> "KnownDamage":
+        """With that kind as it was, and the others ruled out."""
+        return reduce(KnownDamage.without, set(KINDS) - {kind}, self)
 
     def leaving_open(self, kind: str) -> "KnownDamage":
         """If the kind was stated, it is now only sought, and need not be found."""

@@ -23,15 +23,19 @@ _SOFT_RANGE = 0.8
 # What a place outside the region costs a window, in log odds.
 _OUTSIDE = -20.0
 # A part is pointed out if it is this wide in the view, in pixels, and has these log odds of blur.
-_NOTABLE_SIDE, _NOTABLE_ODDS = 64, 2.0
+_NOTABLE_SIDE, _NOTABLE_ODDS = 64, 0.5
+# A box over more than this share of the picture points at nothing.
+_MOST_SHARE = 0.7
 # The side of the linear predictor, the patches that it is fitted to, and the least contrast.
 _PREDICTOR, _MOST_PATCHES, _FAINT = 5, 50_000, 0.02
 # A place is sharp if its prediction error, pooled over so many pixels, is this many times usual.
 _POOLING, _EXCESS = 2.0, 1.7
+# The least width, in pixels, of a sharp object that lies wholly within a region.
+_ISLAND = 21
 
 
 def without_sharp_surroundings(image: Tensor, inside: np.ndarray) -> np.ndarray:
-    """A region, less what reaches in from its border and is far sharper than its softest part."""
+    """A region, less the parts that are far sharper than its softest part."""
     if min(inside.shape) < SMALLEST_SIDE:
         return inside
     odds = _blur_map(_view(image))
@@ -40,7 +44,11 @@ def without_sharp_surroundings(image: Tensor, inside: np.ndarray) -> np.ndarray:
     core = _in_pixels(_best_window(scores, SMALLEST_SIDE, inside.shape), odds.shape, inside.shape)
     error = _prediction_error(image[0].mean(0).cpu().numpy(), core)
     usual = max(float(np.quantile(error[core], 0.75)), LEAST_NOISE)
-    return inside & ndimage.binary_fill_holes(inside & (error < _EXCESS * usual))
+    is_sharp = ~inside | (error >= _EXCESS * usual)
+    # A thin or small island is more likely a strong edge of the subject than another object.
+    seeds = ~inside | ndimage.minimum_filter(is_sharp, _ISLAND)
+    soft = ~ndimage.binary_propagation(seeds, mask=is_sharp, border_value=1)
+    return soft if soft.any() else inside
 
 
 def largest_window(inside: np.ndarray) -> Window:
@@ -59,12 +67,15 @@ def soft_part(image: Tensor) -> Box | None:
     scores = _softness(odds, np.ones(odds.shape, bool))
     core = _best_window(scores, _NOTABLE_SIDE, shape)
     part = view[(..., *_in_pixels(core, odds.shape, shape))]
-    if inspect(part[(..., *busiest(part, REGION))]).blur < _NOTABLE_ODDS:
+    part = part[(..., *busiest(part, REGION))]
+    window = largest_window(without_sharp_surroundings(part, np.ones(part.shape[-2:], bool)))
+    if inspect(part[(..., *window)]).blur < _NOTABLE_ODDS:
         return None
     is_soft = ndimage.binary_opening(scores > 0, np.ones((3, 3)))
     is_soft[core] = True
     parts, _ = ndimage.label(is_soft)
     places = Box.of(parts == parts[core].max()).window
+    places = core if odds[places].size > _MOST_SHARE * odds.size else places
     rows, columns = _in_pixels(places, odds.shape, tuple(image.shape[-2:]))
     return Box(columns.start, rows.start, columns.stop - columns.start, rows.stop - rows.start)
 

@@ -106,19 +106,17 @@ class Restored:
             }
         return replace(self, image=image, uncertainty=maps, draws=list(map(change, self.draws)))
 
-    def pasted(self, part: "Restored", window: Window, weight: Tensor, scale: int) -> "Restored":
-        """With a part's result blended in. Its window and weights are in the input's pixels."""
+    def copied(self) -> "Restored":
+        """With tensors that it shares with nothing, so that it can be pasted into."""
+        maps = {name: x.clone() for name, x in self.uncertainty.items()}
+        draws = [draw.clone() for draw in self.draws]
+        return replace(self, image=self.image.clone(), uncertainty=maps, draws=draws)
+
+    def paste(self, part: "Restored", window: Window, weight: np.ndarray, scale: int) -> None:
+        """Blend a part's result in. Its window and weights are in the input's pixels."""
         rows, columns = (slice(scale * cut.start, scale * cut.stop) for cut in window)
-        weight = weight.repeat_interleave(scale, 0).repeat_interleave(scale, 1)
-
-        def paste(whole: Tensor, piece: Tensor) -> Tensor:
-            whole = whole.clone()
-            whole[..., rows, columns].lerp_(piece, weight)
-            return whole
-
-        return replace(
-            self,
-            image=paste(self.image, part.image),
-            uncertainty={n: paste(x, part.uncertainty[n]) for n, x in self.uncertainty.items()},
-            draws=list(map(paste, self.draws, part.draws)),
-        )
+        share = self.image.new_tensor(weight.repeat(scale, 0).repeat(scale, 1))
+        pairs = [(x, part.uncertainty[name]) for name, x in self.uncertainty.items()]
+        pairs += zip([self.image, *self.draws], [part.image, *part.draws], strict=True)
+        for whole, piece in pairs:
+            whole[..., rows, columns].lerp_(piece, share)

@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 
 from unmar import files, inputs
+from unmar.damage import Missing
 from unmar.diagnosis import Diagnosis, KnownDamage, diagnose
+from unmar.diagnosis.region import diagnose_region
+from unmar.diagnosis.softness import soft_part
 from unmar.errors import InputError
 from unmar.files.picture import stretched
 from unmar.methods.base import Job, Restored
@@ -67,7 +70,11 @@ class _Case:
         if painted is not None and (options.method != "fast" or painting.is_dense(painted)):
             known, strokes = painting.known_with(known, painted, page.image), None
         given = page.image, known, picture.metadata.compression, page.encoding.hidden
-        diagnosis = diagnose(*given) if inside is None else region.diagnosed(*given, inside)
+        diagnosis = diagnose(*given) if inside is None else diagnose_region(*given, inside)
+        if inside is None and "blur" not in diagnosis.stages.kinds and known.log_odds("blur") == 0:
+            lost = diagnosis.stages.find(Missing)
+            part = soft_part(lost.filled(page.image) if lost else page.image)
+            diagnosis = replace(diagnosis, soft_part=part)
         return cls(page, known, diagnosis, inside, painted, strokes)
 
     def findings(self, diagnosis: Diagnosis) -> dict[str, Any]:

@@ -29,7 +29,7 @@ def is_dense(painted: np.ndarray) -> bool:
 def known_with(known: KnownDamage, painted: np.ndarray, image: Tensor) -> KnownDamage:
     """With the painted pixels missing, and any that are found among the rest."""
     if known.log_odds("missing") == 0:
-        search = KnownDamage(frozenset(), noise=0, open=frozenset({"missing"}))
+        search = KnownDamage(noise=0).only("missing")
         found = diagnose(Missing(painted).filled(image), search).stages
         known = replace(known, stages=in_order(*known.stages, *found))
     return replace(known, stages=with_missing(known.stages, painted))
@@ -47,7 +47,7 @@ def diagnosis_with(diagnosis: Diagnosis, painted: np.ndarray) -> Diagnosis:
 
 def restore(job: Job, painted: np.ndarray, method: Callable[[Job], Restored]) -> Restored:
     """Restore as if there were no strokes, and then again around each of them."""
-    restored = method(job)
+    restored = method(job).copied()
     stages = with_missing(restored.stages or job.diagnosis.stages, painted)
     # The kernel counts as known, so that a small part does not refit it.
     job = replace(job.with_stages(stages), known=replace(job.known, stages=stages))
@@ -57,6 +57,6 @@ def restore(job: Job, painted: np.ndarray, method: Callable[[Job], Restored]) ->
     for number, cuts in enumerate(track(ndimage.find_objects(parts), "filling the strokes"), 1):
         window = around(cuts, _CONTEXT, painted.shape)
         distance = ndimage.distance_transform_edt(~(painted[window] & (parts[window] == number)))
-        weight = job.image.new_tensor((2 - distance / reach).clip(0, 1))
-        restored = restored.pasted(method(job.cropped(window)), window, weight, scale)
+        weight = (2 - distance / reach).clip(0, 1)
+        restored.paste(method(job.cropped(window)), window, weight, scale)
     return restored
