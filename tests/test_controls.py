@@ -87,8 +87,7 @@ def test_keeping_the_noise_brings_no_blur_back():
 
 @pytest.mark.parametrize("content", ["photo", "measurement"])
 def test_a_psf_may_be_a_shape(content):
-    options = {"method": "tikhonov" if content == "photo" else "richardson-lucy", "damage": "blur"}
-    result = unmar.restore(NOISY[:32, :32, 0], psf="line:7,90", content=content, **options)
+    result = unmar.restore(NOISY[:32, :32, 0], psf="line:7,90", content=content, damage="blur")
     assert result.psf.shape[0] >= 7
     assert result.psf[:, result.psf.shape[1] // 2].sum() == pytest.approx(1)
     assert result.record()["controls"]["psf"] == ["line:7,90"]
@@ -97,7 +96,7 @@ def test_a_psf_may_be_a_shape(content):
 def test_a_shape_of_shake_is_the_one_that_degrade_draws(here):
     Image.fromarray(CLEAN).save("a.png")
     (made,) = records("degrade a.png --blur shake:9,0.8 --seed 4")
-    result = unmar.restore(CLEAN, damage="blur", psf="shake:9,0.8", seed=4, method="tikhonov")
+    result = unmar.restore(CLEAN, damage="blur", psf="shake:9,0.8", seed=4)
     np.testing.assert_allclose(result.psf, read(made["psf"]), atol=1e-6)
 
 
@@ -198,7 +197,7 @@ def test_the_controls_are_recorded_and_a_changed_region_file_is_done_again(here)
     controls = (
         "--as none --add blur --psf disc:1 --region r.png --strength 0.5 --denoise-colour 0.8"
     )
-    line = f"restore a.png {controls} --method tikhonov --report -o out/"
+    line = f"restore a.png {controls} --report -o out/"
     (record,) = records(line)
     assert record["controls"] == {
         "strength": 0.5,
@@ -208,7 +207,7 @@ def test_the_controls_are_recorded_and_a_changed_region_file_is_done_again(here)
         "psf": ["disc:1"],
     }
     shown = re.search("unmar restore [^<]*", html.unescape(Path(record["report"]).read_text()))
-    assert shown[0] == f"unmar restore {controls} --method tikhonov --report -o out/a.png a.png"
+    assert shown[0] == f"unmar restore {controls} --report -o out/a.png a.png"
     assert "Already done" in run(line).stdout
     Image.fromarray(~np.tri(64, dtype=bool)).save("r.png")
     assert "Replaced" in run(line).stdout

@@ -31,7 +31,8 @@ def test_a_soft_part_is_left_alone_and_the_suggested_box_restores_it():
     np.testing.assert_array_equal(plain.image, SOFT)
     assert "--region {},{},{},{}.".format(*plain.record()["soft_part"]) in str(plain)
     result = unmar.restore(SOFT, region=plain.soft_part)
-    assert (result.region & SUBJECT).sum() > 0.6 * (result.region | SUBJECT).sum()
+    assert result.region[SUBJECT].mean() > 0.9
+    assert result.region[~SUBJECT].mean() < 0.5
     assert psnr(result.image, CLEAN) > psnr(SOFT, CLEAN) + 2
 
 

@@ -30,8 +30,8 @@ _MOST_SHARE = 0.7
 _PREDICTOR, _MOST_PATCHES, _FAINT = 5, 50_000, 0.02
 # A place is sharp if its prediction error, pooled over so many pixels, is this many times usual.
 _POOLING, _EXCESS = 2.0, 1.7
-# The least width, in pixels, of a sharp object that lies wholly within a region.
-_ISLAND = 21
+# An island among soft places may be only a strong edge of the subject, so it takes this many.
+_ISLAND_EXCESS = 5.0
 
 
 def without_sharp_surroundings(image: Tensor, inside: np.ndarray) -> np.ndarray:
@@ -45,8 +45,7 @@ def without_sharp_surroundings(image: Tensor, inside: np.ndarray) -> np.ndarray:
     error = _prediction_error(image[0].mean(0).cpu().numpy(), core)
     usual = max(float(np.quantile(error[core], 0.75)), LEAST_NOISE)
     is_sharp = ~inside | (error >= _EXCESS * usual)
-    # A thin or small island is more likely a strong edge of the subject than another object.
-    seeds = ~inside | ndimage.minimum_filter(is_sharp, _ISLAND)
+    seeds = ~inside | (error >= _ISLAND_EXCESS * usual)
     soft = ~ndimage.binary_propagation(seeds, mask=is_sharp, border_value=1)
     return soft if soft.any() else inside
 
