@@ -114,9 +114,19 @@ class Restored:
 
     def paste(self, part: "Restored", window: Window, weight: np.ndarray, scale: int) -> None:
         """Blend a part's result in. Its window and weights are in the input's pixels."""
-        rows, columns = (slice(scale * cut.start, scale * cut.stop) for cut in window)
-        share = self.image.new_tensor(weight.repeat(scale, 0).repeat(scale, 1))
+        rows, columns, share = self._place(window, weight, scale)
         pairs = [(x, part.uncertainty[name]) for name, x in self.uncertainty.items()]
         pairs += zip([self.image, *self.draws], [part.image, *part.draws], strict=True)
         for whole, piece in pairs:
             whole[..., rows, columns].lerp_(piece, share)
+
+    def widen(self, part: "Restored", window: Window, where: np.ndarray, scale: int) -> None:
+        """Let the intervals hold those of a part's result too, in some pixels of its window."""
+        rows, columns, share = self._place(window, where, scale)
+        for name, piece in part.uncertainty.items():
+            own = self.uncertainty[name][..., rows, columns]
+            own.lerp_(own.minimum(piece) if name == "lower" else own.maximum(piece), share)
+
+    def _place(self, window: Window, weight: np.ndarray, scale: int) -> tuple[slice, slice, Tensor]:
+        rows, columns = (slice(scale * cut.start, scale * cut.stop) for cut in window)
+        return rows, columns, self.image.new_tensor(weight.repeat(scale, 0).repeat(scale, 1))

@@ -49,6 +49,9 @@ def restore(job: Job, inside: np.ndarray, method: Callable[[Job, Window], Restor
     if not trusted.all():
         part = part.with_stages(with_missing(own, ~(trusted if trusted.any() else soft)))
     restored = paste(part, soft)
+    # Where the soft part fades out, some blur is left, so the deblurred intervals hold there too.
+    band = inside & ndimage.maximum_filter(soft, 2 * _FEATHER + 1)
+    whole.widen(restored, window, band, job.diagnosis.scale)
     if job.refits_blur and restored.stages and (blur := restored.stages.find(Blur)):
         stages = stages.updated(one_kernel(blur))
     return replace(whole, stages=stages, details=restored.details)
