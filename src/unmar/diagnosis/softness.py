@@ -96,7 +96,8 @@ def _blur_map(view: Tensor) -> np.ndarray:
 
 def _whole_places(inside: np.ndarray, counts: tuple[int, ...]) -> np.ndarray:
     """The places that a region fills or, if it is too thin for that, fills the most."""
-    share = F.adaptive_avg_pool2d(torch.from_numpy(inside)[None].float(), list(counts))[0].numpy()
+    marked = torch.from_numpy(inside)[None].float()
+    share = F.adaptive_avg_pool2d(marked, (counts[0], counts[1]))[0].numpy()
     return share >= 0.99 * share.max()
 
 
