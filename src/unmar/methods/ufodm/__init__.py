@@ -1,13 +1,14 @@
-"""UFODM as published: guided diffusion for each candidate operator, and the best by SSIM."""
+"""UFODM: one guided diffusion run for each candidate operator, and a choice between the runs."""
+
+from typing import Any
 
 import numpy as np
-from skimage.metrics import structural_similarity
-from torch import Tensor
 
 from unmar.methods.base import Job, Restored
+from unmar.methods.ufodm import choice
 from unmar.methods.ufodm.candidates import PAPER_OPERATORS, hypotheses
-from unmar.methods.ufodm.hypothesis import Family
-from unmar.methods.ufodm.sampler import Run, sample
+from unmar.methods.ufodm.sampler import sample
+from unmar.methods.ufodm.searched import Family
 from unmar.methods.ufodm.settings import Settings
 
 __all__ = ["PAPER_OPERATORS", "Family", "Settings", "restore"]
@@ -16,32 +17,31 @@ MOST_PIXELS = 1_100_000
 
 
 def restore(job: Job) -> Restored:
-    settings = Settings.of(job.settings)
+    settings, y = Settings.of(job.settings), job.image
     # The paper knows the noise level. Its solves are unstable without any.
     noise = (
         max(job.diagnosis.noise.std, 0.005)
         if job.known.noise is None
         else max(job.known.noise, 1e-3)
     )
-    runs = [
-        sample(hypothesis, job.prior, noise, settings, np.random.default_rng(job.seed))
-        for hypothesis in hypotheses(job, settings)
-    ]
-    scores = {run.hypothesis.name: _similarity(job.image, run) for run in runs}
-    best = max(runs, key=lambda run: scores[run.hypothesis.name])
+    runs = []
+    for hypothesis in hypotheses(job, settings):
+        level = noise if settings.printed else hypothesis.data_noise(y, noise)
+        runs.append(sample(hypothesis, job.prior, level, settings, np.random.default_rng(job.seed)))
+    names = [run.hypothesis.name for run in runs]
+    score = choice.similarity if settings.choice == "ssim" else choice.evidence
+    ranks = scores = [score(y, run) for run in runs]
+    details: dict[str, Any] = {"scores": dict(zip(names, scores, strict=True))}
+    if settings.choice == "evidence":
+        ranks = choice.probabilities(runs, scores, job.diagnosis)
+        details["probabilities"] = dict(zip(names, ranks, strict=True))
+    best = runs[np.argmax(ranks)]
     image, stages = best.hypothesis.conclusion(best.image)
-    details = {
+    if best.hypothesis.name == "none" and not job.is_noisy(job.diagnosis.noise.std):
+        image = y
+    details |= {
         "operator": best.hypothesis.name,
-        "scores": scores,
         "fitted": best.hypothesis.fitted_numbers,
         "network_calls": sum(run.calls for run in runs),
     }
     return Restored(image, stages, details=details, history=best.history)
-
-
-def _similarity(y: Tensor, run: Run) -> float:
-    """SSIM between the measurement and the result put through the fitted operator."""
-    seen, rendered = (x[0].cpu().numpy() for x in (y, run.hypothesis.render(run.image)))
-    margins = [(0, 0), *((0, max(7 - n, 0)) for n in seen.shape[1:])]
-    seen, rendered = (np.pad(x, margins, "edge") for x in (seen, rendered))
-    return float(structural_similarity(seen, rendered, data_range=1, channel_axis=0))
