@@ -1,51 +1,45 @@
-"""LPIPS and the Fréchet inception distance, from ImageNet weights on the Hugging Face hub.
+"""LPIPS from the lpips package, and the Fréchet distance of timm's Inception features."""
 
-The libraries that offer them need torchvision and download from elsewhere.
-"""
-
-from collections.abc import Iterator
-from pathlib import Path
+import warnings
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors import safe_open
-from safetensors.torch import load_file
-from torch import Tensor
+from torch import nn
 from torch.nn import functional as F
 
-from unmar.bench import inception
 from unmar.errors import InputError
 from unmar.extras import require
-
-Weights = dict[str, Tensor]
-
-_VGG_STAGES = (0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28)
-_MEAN, _STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 
 
 class Perceptual:
     def __init__(self, device: torch.device) -> None:
-        self._device = device
-        self._vgg = _download("timm/vgg16.tv_in1k", "features", device)
-        self._inception = _download("timm/inception_v3.tv_in1k", ("Conv2d", "Mixed"), device)
+        self._device, self._lpips = device, lpips_network().to(device)
+        self._inception = _pretrained("inception_v3.tv_in1k", num_classes=0).to(device)
 
     @torch.no_grad()
     def scores(self, image: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
         """For two 8-bit RGB images: their LPIPS, and the Inception features of each."""
-        pair = torch.from_numpy(np.stack([image, truth])).permute(0, 3, 1, 2).to(self._device) / 255
-        resized = F.interpolate(2 * pair - 1, (299, 299), mode="bilinear")
-        features = inception.features(resized, self._inception).double().round(decimals=4)
-        return {"lpips": lpips(pair, self._vgg), "features": features.tolist()}
+        pair = torch.from_numpy(np.stack([image, truth])).permute(0, 3, 1, 2).to(self._device)
+        pair = pair / 127.5 - 1
+        features = self._inception(F.interpolate(pair, (299, 299), mode="bilinear"))
+        return {
+            "lpips": float(self._lpips(*pair.split(1))),
+            "features": features.double().round(decimals=4).tolist(),
+        }
 
 
-def lpips(pair: Tensor, vgg: Weights) -> float:
-    """The distance of Zhang et al. (2018), version 0.1, between two images on [0, 1]."""
-    importance, total = load_file(Path(__file__).with_name("lpips.safetensors")), 0.0
-    for stage, features in enumerate(_vgg_stages(pair, vgg)):
-        first, second = F.normalize(features, dim=1, eps=1e-10)
-        total += float((first - second).square().mean((1, 2)).cpu() @ importance[str(stage)])
-    return total
+def lpips_network() -> nn.Module:
+    """The distance of Zhang et al. (2018), version 0.1 on VGG, between images on [-1, 1].
+
+    The VGG weights are torchvision's, but come from the Hugging Face hub as all other models do.
+    """
+    layers = _pretrained("vgg16.tv_in1k").features.state_dict()
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # An old argument's name.
+        network = require("lpips", "metrics").LPIPS(net="vgg", pnet_rand=True, verbose=False)
+    for stage in network.net.children():
+        stage.load_state_dict({name: layers[name] for name in stage.state_dict()})
+    return network.requires_grad_(False)
 
 
 def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
@@ -61,23 +55,14 @@ def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
     )
 
 
-def _vgg_stages(x: Tensor, weights: Weights) -> Iterator[Tensor]:
-    x = (x - _MEAN.to(x)) / _STD.to(x)
-    for layers in _VGG_STAGES:
-        for name in (f"features.{layer}" for layer in layers):
-            x = F.conv2d(x, weights[f"{name}.weight"], weights[f"{name}.bias"], padding=1).relu()
-        yield x
-        x = F.max_pool2d(x, 2)
-
-
-def _download(name: str, prefixes: str | tuple[str, ...], device: torch.device) -> Weights:
-    hub = require("huggingface_hub", "metrics")
+def _pretrained(name: str, **options: Any) -> Any:
     try:
-        path = hub.hf_hub_download(name, "model.safetensors")
-    except Exception as error:  # The hub and its HTTP client each have their own.
+        return require("timm", "metrics").create_model(name, pretrained=True, **options).eval()
+    except InputError:
+        raise
+    except Exception as error:  # The hub, its HTTP client and torchvision each have their own.
+        cause = " ".join(str(error).split())[:120] or type(error).__name__
         raise InputError(
-            f"cannot download {name} ({type(error).__name__}); --no-perceptual does without it"
+            f"cannot load timm/{name} ({cause}); it needs the network, and a torchvision that "
+            "was built for this torch. unmar bench --no-perceptual does without it"
         ) from None
-    with safe_open(path, "pt") as file:
-        keys = [key for key in file.keys() if key.startswith(prefixes)]  # noqa: SIM118
-        return {key: file.get_tensor(key).to(device) for key in keys}

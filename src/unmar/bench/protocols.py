@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 from torch import Tensor
 
 from unmar.damage import Blur, Compression, Missing, Shrinking
@@ -13,25 +14,29 @@ from unmar.operators.jpeg import quality_tables
 
 Rng = np.random.Generator
 NOISE = 0.02
+# The paper's generator centres a path on the mean of its corners. Along each axis, that leaves the
+# centroid off by this standard deviation, in pixels of a 256 px image.
+_OFF_CENTRE = 1.2
 
 
 @dataclass(frozen=True)
 class Task:
-    """`kinds` is the right answer, joined by +."""
+    """`kinds` is the right answer, joined by +. Damage that `moves` the image is also scored
+    after alignment."""
 
     name: str
     kinds: str
     damage: Callable[[Tensor, Rng], Tensor]
+    moves: bool = False
 
 
 @dataclass(frozen=True)
 class Protocol:
-    """If `shared`, each image gets one task in turn, and otherwise all of them."""
+    """Each image gets every task."""
 
     tasks: list[Task]
     told: Mapping[str, Any] = field(default_factory=dict)
     candidates: tuple[str, ...] = ()
-    shared: bool = False
 
 
 def enlarged(y: Tensor, like: Tensor) -> Tensor:
@@ -42,9 +47,16 @@ def _noisy(x: Tensor, rng: Rng, std: float = NOISE) -> Tensor:
     return noise.gaussian(x, std, rng)
 
 
-def _shaken(x: Tensor, rng: Rng, boundary: str = "periodic", share: float = 1 / 4) -> Tensor:
+def _shaken(x: Tensor, rng: Rng, share: float = 1 / 4) -> Tensor:
     """The kernel is 64 px for the paper's 256 px, and in proportion for other sizes."""
-    return Blur(psf.shake(round(share * x.shape[-1]), 0.5, rng), boundary=boundary)(x)
+    return Blur(psf.shake(round(share * x.shape[-1]), 0.5, rng), boundary="reflexive")(x)
+
+
+def _shaken_off_centre(x: Tensor, rng: Rng) -> Tensor:
+    """Circular, and with a kernel whose centroid is as far from its centre as the paper's are."""
+    kernel = np.pad(psf.shake(x.shape[-1] // 4, 0.5, rng), x.shape[-1] // 32)
+    offset = rng.normal(0, _OFF_CENTRE * x.shape[-1] / 256, 2)
+    return Blur(psf.normalised(ndimage.shift(kernel, offset, order=1)), boundary="periodic")(x)
 
 
 def _shrunk(x: Tensor, factor: float = 4) -> Tensor:
@@ -63,7 +75,7 @@ def _defocused(x: Tensor, rng: Rng) -> Tensor:
     return Blur(psf.disc(rng.uniform(2, 6)), boundary="reflexive")(x)
 
 
-_BLUR = Task("blur", "blur", lambda x, r: _noisy(_shaken(x, r), r))
+_BLUR = Task("blur", "blur", lambda x, r: _noisy(_shaken_off_centre(x, r), r), moves=True)
 _JPEG = Task("jpeg", "jpeg", lambda x, r: _noisy(_compressed(x), r))
 _PAPER = {"noise": NOISE, "boundary": "periodic"}
 
@@ -74,11 +86,10 @@ PROTOCOLS = {
         [_BLUR, _JPEG, Task("lowres", "lowres", lambda x, r: enlarged(_noisy(_shrunk(x), r), x))],
         _PAPER,
         ("blur", "jpeg", "lowres"),
-        shared=True,
     ),
     "six": Protocol(
         [
-            Task("blur", "blur", lambda x, r: _noisy(_shaken(x, r, "reflexive"), r)),
+            Task("blur", "blur", lambda x, r: _noisy(_shaken(x, r), r)),
             _JPEG,
             Task("lowres", "lowres", lambda x, r: _noisy(_shrunk(x), r)),
             Task("missing", "missing", lambda x, r: _noisy(_dropped(x, r, 0.5), r)),
@@ -90,13 +101,13 @@ PROTOCOLS = {
             Task(
                 "blur+lowres",
                 "blur+lowres",
-                lambda x, r: _noisy(_shrunk(_shaken(x, r, "reflexive")), r),
+                lambda x, r: _noisy(_shrunk(_shaken(x, r)), r),
             ),
         ]
     ),
     "everyday": Protocol(
         [
-            Task("shake", "blur", lambda x, r: _noisy(_shaken(x, r, "reflexive", 0.1), r, 0.01)),
+            Task("shake", "blur", lambda x, r: _noisy(_shaken(x, r, 0.1), r, 0.01)),
             Task("defocus", "blur", lambda x, r: _noisy(_defocused(x, r), r, 0.005)),
             Task("jpeg 10", "jpeg", lambda x, r: _compressed(x)),
             Task("jpeg 30", "jpeg", lambda x, r: _compressed(x, 30)),

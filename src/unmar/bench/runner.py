@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
+from scipy import ndimage
 from skimage.metrics import structural_similarity
+from skimage.registration import phase_cross_correlation
 from torch import Tensor
 
 from unmar import __version__, files, inputs, pipeline, views
@@ -27,9 +29,10 @@ from unmar.priors import Hint, Prior, load_prior
 VARIANTS: dict[str, dict[str, Any]] = {
     **{method: {"method": method} for method in pipeline.METHODS if method != "richardson-lucy"},
     "fast-draw": {"method": "fast", "draws": 1},
-    "ufodm-travel": {"method": "ufodm", "settings": {"travel_repeats": 3}},
-    "ufodm-langevin": {"method": "ufodm", "settings": {"update": "langevin"}},
-    "ufodm-estimate": {"method": "ufodm", "settings": {"start": "estimate"}},
+    "ufodm-printed": {"method": "ufodm", "settings": {"printed": True}},
+    "ufodm-travel": {"method": "ufodm", "settings": {"printed": True, "travel_repeats": 3}},
+    "ufodm-langevin": {"method": "ufodm", "settings": {"printed": True, "update": "langevin"}},
+    "ufodm-estimate": {"method": "ufodm", "settings": {"printed": True, "start": "estimate"}},
 }
 
 
@@ -54,17 +57,16 @@ class Benchmark:
             raise InputError(f"unknown protocol {self.protocol!r}; use {', '.join(PROTOCOLS)}")
         for method in set(self.methods) - set(VARIANTS):
             raise InputError(f"unknown method {method!r}; use {', '.join(VARIANTS)}")
-        if not 64 <= self.size <= 1024 or self.size % 4:
-            raise InputError("the size must be a multiple of 4 from 64 to 1024")
+        if not 32 <= self.size <= 1024 or self.size % 4:
+            raise InputError("the size must be a multiple of 4 from 32 to 1024")
         inputs.whole_number(self.seed, "seed", 0)
         pipeline.check_choices("ufodm", "unknown", draws=0, settings=self.settings)
 
     def trials(self, paths: Sequence[Path]) -> list[Trial]:
-        tasks, shared = PROTOCOLS[self.protocol].tasks, PROTOCOLS[self.protocol].shared
         return [
             Trial(path, task, method)
-            for index, path in enumerate(paths)
-            for task in ([tasks[index % len(tasks)]] if shared else tasks)
+            for path in paths
+            for task in PROTOCOLS[self.protocol].tasks
             for method in dict.fromkeys(self.methods)
         ]
 
@@ -113,9 +115,8 @@ class Benchmark:
         protocol = PROTOCOLS[self.protocol]
         options = {**protocol.told, **VARIANTS[variant]}
         if options["method"] == "ufodm":
-            paper = {"candidates": protocol.candidates, "kernel_size": self.size // 4}
-            paper["kernel_std"] = 5 * self.size / 256
-            options["settings"] = {**paper, **options.get("settings", {}), **self.settings}
+            chosen = {**options.get("settings", {}), **self.settings}
+            options["settings"] = {"candidates": protocol.candidates, **chosen}
         return options
 
     def _truth(self, path: Path) -> np.ndarray:
@@ -145,7 +146,8 @@ class Benchmark:
         )
         restored = np.asarray(result.draws[0] if result.draws else result.image)
         files.write(image, files.Picture(restored))
-        return {
+        moved = {"psnr_aligned": _aligned_psnr(restored, truth)} if trial.task.moves else {}
+        return moved | {
             "image": trial.path.name,
             "task": trial.task.name,
             "method": trial.method,
@@ -178,6 +180,15 @@ class _Counted(Prior):
 def _psnr(image: np.ndarray, truth: np.ndarray) -> float:
     """Capped at 100 dB, since JSON has no infinity."""
     return float(-10 * np.log10(max(np.mean((image / 255 - truth / 255) ** 2), 1e-10)))
+
+
+def _aligned_psnr(image: np.ndarray, truth: np.ndarray) -> float:
+    """After the circular shift, to a twentieth of a pixel, that best matches the truth."""
+    shift, *_ = phase_cross_correlation(
+        truth.mean(2), image.mean(2), upsample_factor=20, normalization=None
+    )
+    spectrum = ndimage.fourier_shift(np.fft.fft2(image, axes=(0, 1)), [*shift, 0])
+    return _psnr(np.fft.ifft2(spectrum, axes=(0, 1)).real.clip(0, 255), truth)
 
 
 def _write_json(path: Path, values: dict[str, Any]) -> None:

@@ -15,6 +15,7 @@ _COLUMNS = {
     "images": ("Images", "d"),
     "psnr_in": ("PSNR in", ".2f"),
     "psnr": ("PSNR", ".2f"),
+    "psnr_aligned": ("Aligned", ".2f"),
     "ssim": ("SSIM", ".3f"),
     "lpips": ("LPIPS", ".3f"),
     "fid": ("FID*", ".1f"),
@@ -68,6 +69,7 @@ def table(summary: dict[str, Any]) -> str:
 
 def _means(trials: list[Row], perceptual: bool) -> Row:
     names = ["psnr_in", "psnr", "ssim", "calls", "seconds", *["lpips"] * perceptual]
+    names += {"psnr_aligned"} & {*trials[0]}
     row = {"method": trials[0]["method"], "task": trials[0]["task"], "images": len(trials)}
     row |= {name: float(np.mean([trial[name] for trial in trials])) for name in names}
     if not trials[0]["told"]:
