@@ -12,11 +12,13 @@ from unmar.operators.base import Shape
 
 
 class Basis(ABC):
-    """x = V u, for a batch of x. Coefficients u are real, and V is orthonormal but for `Dense`."""
+    """x = V u, for a batch of x. Coefficients u are real, and V is orthonormal unless dense."""
 
     name: str
     # The work of one transform for each value, in units of a real FFT's.
     cost = 1.0
+    # log |det V|.
+    log_volume = 0.0
 
     @abstractmethod
     def synthesise(self, u: Tensor) -> Tensor:
@@ -45,6 +47,18 @@ class Basis(ABC):
     def total(self, values: Tensor) -> Tensor:
         """For each item of the batch, the sum over coefficients of powers or diagonals."""
         return values.flatten(1).sum(1, dtype=torch.float64)
+
+
+class Pixels(Basis):
+    """The values themselves, for problems whose scale changes from place to place."""
+
+    name, cost = "pixel", 0.0
+
+    def synthesise(self, u: Tensor) -> Tensor:
+        return u.clone()
+
+    def analyse(self, x: Tensor) -> Tensor:
+        return x.clone()
 
 
 class Fourier(Basis):
@@ -155,18 +169,12 @@ class Separable(Basis):
         return self._vectors[key]
 
 
-class Dense(Basis):
-    """Vectors, not orthogonal, that diagonalise both a sum of matrices and its first term."""
+class _Columns(Basis):
+    """The columns of a matrix, which need not be orthogonal."""
 
     name = "dense"
-
-    def __init__(self, grams: Sequence[Tensor]) -> None:
-        values, vectors = torch.linalg.eigh(sum(grams[1:], grams[0]))
-        roots = values.clamp_min(1e-15 * float(values[-1])).sqrt()
-        rotation = torch.linalg.eigh(
-            (vectors / roots).T @ grams[0] @ (vectors / roots)
-        ).eigenvectors
-        self.vectors, self._inverse = vectors / roots @ rotation, (vectors * roots @ rotation).T
+    vectors: Tensor
+    _inverse: Tensor
 
     def synthesise(self, u: Tensor) -> Tensor:
         return (u.flatten(1) @ self.vectors.T.to(u)).reshape(u.shape)
@@ -176,6 +184,30 @@ class Dense(Basis):
 
     def coordinates(self, x: Tensor) -> Tensor:
         return (x.flatten(1) @ self._inverse.T.to(x)).reshape(x.shape)
+
+
+class Dense(_Columns):
+    """Vectors, not orthogonal, that diagonalise both a sum of matrices and its first term."""
+
+    def __init__(self, grams: Sequence[Tensor]) -> None:
+        values, vectors = torch.linalg.eigh(sum(grams[1:], grams[0]))
+        roots = values.clamp_min(1e-15 * float(values[-1])).sqrt()
+        rotation = torch.linalg.eigh(
+            (vectors / roots).T @ grams[0] @ (vectors / roots)
+        ).eigenvectors
+        self.vectors, self._inverse = vectors / roots @ rotation, (vectors * roots @ rotation).T
+        self.log_volume = -float(roots.log().sum())
+
+
+class Triangular(_Columns):
+    """The inverse of a Cholesky factor. Unlike eigenvectors, it is smooth in the matrix."""
+
+    def __init__(self, matrix: Tensor) -> None:
+        lifted = matrix + torch.diag(1e-13 * matrix.diagonal())
+        self._inverse = torch.linalg.cholesky(lifted, upper=True)
+        identity = torch.eye(len(matrix), dtype=matrix.dtype)
+        self.vectors = torch.linalg.solve_triangular(self._inverse, identity, upper=True)
+        self.log_volume = -float(self._inverse.diagonal().log().sum())
 
 
 def dense_matrix(operator: Operator, shape: Shape) -> Tensor:
