@@ -21,10 +21,12 @@ class Arrangement:
     def __init__(
         self, operator: Any, data: np.ndarray | Tensor, shape: Sequence[int] | None
     ) -> None:
-        self.operator, self._like = as_operator(operator, shape), data
+        device = data.device if isinstance(data, Tensor) else None
+        self.operator, self._like = as_operator(operator, shape, device), data
         y, expected = as_tensor(data).detach().cpu().double(), self.operator.output_shape
         if not y.isfinite().all():
             raise InputError("the data hold NaN or infinite values")
+        self._given_shape = y.shape
         if isinstance(self.operator, Matrix) and y.numel() == prod(expected):
             y = y.flatten()
         self._channels_last = y.shape[-len(expected) :] != expected and y.shape[:-1] == expected
@@ -36,6 +38,17 @@ class Arrangement:
         self.axes = min(len(self.operator.input_shape), 2)
         if shape is not None and tuple(shape) != self.operator.input_shape:
             raise InputError(f"the operator takes {self.operator.input_shape}, not {tuple(shape)}")
+
+    def per_datum(self, values: Tensor) -> Tensor:
+        """An array shaped like the data as they were given, or like one channel, as `y` is."""
+        if values.shape == self._given_shape:
+            return (values.movedim(-1, 0) if self._channels_last else values).reshape(self.y.shape)
+        if values.shape != self.operator.output_shape:
+            raise InputError(
+                f"one value for each datum needs shape {tuple(self._given_shape)}, "
+                f"not {tuple(values.shape)}"
+            )
+        return values.expand(self.y.shape)
 
     def arranged(self, x: Tensor, leading: int = 0) -> Tensor:
         """An unknown, after `leading` axes of its own, with channels where the data had them."""
