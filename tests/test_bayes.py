@@ -24,7 +24,7 @@ from unmar.bayes import (
     Posterior,
     Problem,
 )
-from unmar.bayes.samplers.hamiltonian import _Dynamics
+from unmar.bayes.samplers.hamiltonian import Dynamics
 from unmar.operators import Convolution, Identity, Mask, psf
 from unmar.testproblems import deconvolution_1d, deconvolution_2d
 
@@ -227,7 +227,7 @@ def test_a_path_keeps_every_tensor_on_its_device(boundary):
     """PyTorch's meta device holds no values, but like CUDA it will not mix with the CPU."""
     blur = Convolution(psf.shake(9), (48, 48), boundary)
     model = Problem(blur, RNG.random((48, 48)), LMRF(10), NOISE)._model
-    dynamics = _Dynamics(replace(model, device="meta"), model.centre)
+    dynamics = Dynamics(replace(model, device="meta"), model.centre)
     velocity = dynamics.velocity(torch.Generator(), model.centre.x)
-    x, _ = dynamics.leapfrog(model.centre.x.to("meta"), velocity, 0.1, 2)
+    x, *_ = dynamics.leapfrog(model.centre.x.to("meta"), velocity, 0.1, 2)
     assert (x.device.type, x.shape) == ("meta", model.centre.x.shape)

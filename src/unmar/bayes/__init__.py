@@ -1,7 +1,17 @@
 """Bayesian inverse problems: state a prior and a noise model, and get the posterior."""
 
-from unmar.bayes.distributions import GMRF, LMRF, Gaussian, GaussianNoise, Laplace, PoissonNoise
+from unmar.bayes.distributions import (
+    GMRF,
+    LMRF,
+    Gaussian,
+    GaussianNoise,
+    Laplace,
+    MultivariateGaussian,
+    PoissonNoise,
+)
 from unmar.bayes.factors import Gamma
+from unmar.bayes.implicit import Denoiser, LogDensity, Proximal
+from unmar.bayes.parameters import Uniform
 from unmar.bayes.posterior import ConvergenceWarning, Posterior
 from unmar.bayes.problem import Problem
 
@@ -9,11 +19,16 @@ __all__ = [
     "GMRF",
     "LMRF",
     "ConvergenceWarning",
+    "Denoiser",
     "Gamma",
     "Gaussian",
     "GaussianNoise",
     "Laplace",
+    "LogDensity",
+    "MultivariateGaussian",
     "PoissonNoise",
     "Posterior",
     "Problem",
+    "Proximal",
+    "Uniform",
 ]

@@ -1,7 +1,7 @@
 """Running chains: warm-up with tuning, then drawing in bounded memory."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 
 import torch
@@ -9,7 +9,8 @@ from torch import Generator, Tensor
 
 from unmar.bayes.model import Model, State
 from unmar.bayes.samplers import SMALL
-from unmar.bayes.samplers.base import Sampler, normal_like
+from unmar.bayes.samplers.base import Sampler
+from unmar.bayes.samplers.hamiltonian import Dynamics
 from unmar.progress import track
 
 _WATCHED = 32
@@ -19,7 +20,8 @@ _WATCHED = 32
 class Run:
     """`kept` is (chain, every `thinning`th draw, *shape); the moments use every draw.
 
-    `watched` (chain, draw, some values) and `strengths` (factor, chain, draw) are never thinned.
+    `watched` (chain, draw, some values), `strengths` (factor, chain, draw) and the `quantiles` of
+    the operator's parameters (parameter, chain, draw) are never thinned.
     `signal` is the mean tuning signal of the sampler of x, and `faults` counts its failed steps.
     """
 
@@ -29,6 +31,7 @@ class Run:
     std: Tensor
     watched: Tensor
     strengths: Tensor
+    quantiles: Tensor
     signal: float
     faults: int
 
@@ -62,20 +65,23 @@ def run(
     thinning = min(ceil(draws * state.x.nbytes / memory), draws)
     kept = state.x.new_empty(chains, ceil(draws / thinning), *state.x.shape[1:])
     chosen = torch.randperm(model.size, generator=Generator().manual_seed(0))[:_WATCHED]
-    watched, strengths, signal, faults = [], [], 0.0, 0
-    origin, sums, squares = state.x.mean(0), torch.zeros_like(state.x), torch.zeros_like(state.x)
+    watched, strengths, quantiles, signal, faults = [], [], [], 0.0, 0
+    origin = model.values(state.x).mean(0)
+    sums, squares = torch.zeros_like(state.x), torch.zeros_like(state.x)
     for index in track(range(draws), "sampling"):
         for number, (block, tuning) in enumerate(zip(blocks, tunings, strict=True)):
             move = block.step(random, state, tuning)
             state, faults = move.state, faults + move.fault
             signal += float(torch.as_tensor(move.signal).mean()) / draws if number == 0 else 0
-        offset = state.x - origin
+        x = model.values(state.x)
+        offset = x - origin
         sums += offset
         squares.addcmul_(offset, offset)
         if index % thinning == 0:
-            kept[:, index // thinning] = state.x
-        watched.append(state.x.flatten(1)[:, chosen])
+            kept[:, index // thinning] = x
+        watched.append(x.flatten(1)[:, chosen])
         strengths.append(state.strengths)
+        quantiles.append([each.quantiles for each in state.models or [model] * chains])
     count = chains * draws
     shift = sums.sum(0) / count
     std = ((squares.sum(0) - count * shift**2).clamp_min(0) / max(count - 1, 1)).sqrt()
@@ -86,6 +92,7 @@ def run(
         std,
         torch.stack(watched, 1),
         torch.stack(strengths, 2),
+        torch.tensor(quantiles, dtype=torch.float64).permute(2, 1, 0),
         signal,
         faults,
     )
@@ -96,7 +103,8 @@ def _scattered(model: Model, chains: int, random: Generator) -> State:
     centre, basis = model.centre.x.expand(chains, *model.normal.shape), model.normal.basis
     strengths = model.centre.strengths.expand(-1, chains).clone()
     mass = model.normal.diagonal(model.precisions(strengths))
-    offset = basis.synthesise(basis.white(normal_like(centre, random)) * mass.rsqrt())
+    dynamics = Dynamics(replace(model, device="cpu"), State(centre, strengths))
+    offset = basis.synthesise(dynamics.velocity(random, centre))
     while not model.energy(State(centre + offset, strengths)).isfinite().all():
         offset /= 2
     # Single precision is twice as quick, and enough where the spread is far above its rounding.

@@ -1,11 +1,14 @@
 """A posterior as a product of factors exp(-strength * statistic(x)), one for each assumption."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import inf
+from typing import Any
 
 import torch
+from scipy.special import gammaincinv
 from torch import Tensor
 
 from unmar.errors import InputError
@@ -30,6 +33,9 @@ class Gamma:
                 f"Gamma needs a positive shape and rate, or the posterior is improper; got {self}"
             )
 
+    def ppf(self, quantile: Any) -> Any:
+        return gammaincinv(self.shape, quantile) / self.rate
+
 
 @dataclass(frozen=True)
 class Factor(ABC):
@@ -43,6 +49,11 @@ class Factor(ABC):
     target: Tensor | None
     strength: float | Gamma
     rank: int
+    is_likelihood: bool = field(default=False, kw_only=True)
+
+    @property
+    def has_gradient(self) -> bool:
+        return True
 
     @property
     def exponent(self) -> float:
@@ -141,6 +152,38 @@ class Counts(Factor):
         return replace(
             plain, operator=Chain(plain.operator, weighting), target=weighting(plain.target)
         )
+
+
+class Curved(Factor):
+    """A smooth penalty of any other form, whose stand-in has the same slope."""
+
+    def curvature(self, values: Tensor) -> Tensor:
+        """About the second derivative of the penalty."""
+        return values.new_ones(())
+
+    def stand_in(self, x: Tensor) -> Quadratic:
+        tangent, values = self.operator.linearised(x), self.operator(x)
+        root = self.curvature(values).sqrt()
+        target = root * tangent(x) - self.slope(values).nan_to_num(0, 0, 0) / root
+        if root.ndim or root != 1:
+            tangent = Chain(tangent, Weighting(root, tangent.output_shape))
+        return Quadratic(self.name, tangent, target, self.strength, self.rank)
+
+
+@dataclass(frozen=True)
+class Score(Curved):
+    """A density of which only the gradient of the log is known: strength (shrink(x) - x).
+
+    It adds nothing to a model's energy, so only samplers without an accept step can use it.
+    """
+
+    shrink: Callable[[Tensor], Tensor]
+
+    def penalty(self, values: Tensor) -> Tensor:
+        return torch.zeros_like(values)
+
+    def slope(self, values: Tensor) -> Tensor:
+        return values - self.shrink(values)
 
 
 def weighted(strength: Tensor, values: Tensor) -> Tensor:

@@ -8,31 +8,43 @@ from math import prod
 import torch
 from torch import Tensor
 
-from unmar.bayes.factors import Counts, Factor, Gamma, Quadratic, weighted
+from unmar.bayes.factors import Absolute, Curved, Factor, Gamma, Quadratic, Score, weighted
 from unmar.errors import InputError
+from unmar.operators import Chain, Operator
 from unmar.operators.base import Shape
+from unmar.solvers.border import Border
 from unmar.solvers.normal import NormalEquations, diagonalise, per_item
 
 
 @dataclass(frozen=True)
 class State:
-    """For each chain, the unknown (chain, *shape) and the factors' strengths (factor, chain)."""
+    """For each chain, the unknown (chain, *shape) and the factors' strengths (factor, chain).
+
+    If the operator has unknown parameters, `models` holds the model at each chain's values.
+    """
 
     x: Tensor
     strengths: Tensor
+    models: Sequence["Model"] = ()
 
 
 @dataclass(frozen=True)
 class Model:
-    """The likelihood is the first factor. `stand_ins` are Gaussian factors that are close to the
+    """The likelihoods are the first factors. `stand_ins` are Gaussian factors that are close to the
     true ones near `centre`, and `normal` holds their normal equations. Hamiltonian paths, which
-    are nearly all of the work, are computed on `device`."""
+    are nearly all of the work, are computed on `device`.
+
+    With bounds, what is sampled as x is not the user's unknown, which is `link` of it. `quantiles`
+    are those of the operator's unknown parameters under their priors.
+    """
 
     factors: Sequence[Factor]
     stand_ins: Sequence[Quadratic]
     normal: NormalEquations
     centre: State
     device: torch.device | str = "cpu"
+    link: Operator | None = None
+    quantiles: tuple[float, ...] = ()
 
     @property
     def size(self) -> int:
@@ -42,12 +54,52 @@ class Model:
     def is_gaussian(self) -> bool:
         return all(isinstance(f, Quadratic) and f.operator.linear for f in self.factors)
 
+    @property
+    def is_scale_mixture(self) -> bool:
+        """Whether every factor is linear, and Gaussian or Laplace."""
+        return all(isinstance(f, Quadratic | Absolute) and f.operator.linear for f in self.factors)
+
+    @property
+    def has_density(self) -> bool:
+        return not any(isinstance(factor, Score) for factor in self.factors)
+
+    @property
+    def unknown(self) -> list[int]:
+        """Which factors have an unknown strength."""
+        return [n for n, factor in enumerate(self.factors) if isinstance(factor.strength, Gamma)]
+
+    @cached_property
+    def weights(self) -> list[float]:
+        """The precisions of the stand-ins at `centre`."""
+        return [float(precision) for precision in self.precisions(self.centre.strengths)]
+
+    def values(self, x: Tensor) -> Tensor:
+        """The user's unknown."""
+        return x if self.link is None else self.link(x)
+
     def statistics(self, x: Tensor) -> Tensor:
         return torch.stack([factor.statistic(x) for factor in self.factors])
 
     def energy(self, state: State) -> Tensor:
         """Minus the log density of x given the strengths, plus a constant. NaN is infinite."""
         return (state.strengths * self.statistics(state.x)).sum(0).nan_to_num(torch.inf, torch.inf)
+
+    def work(self, old: State, new: State) -> Tensor | float:
+        """The rise in the energy of scores, which `energy` lacks, by the two-point Gauss rule."""
+        total: Tensor | float = 0.0
+        for factor, strength in zip(self.factors, old.strengths, strict=True):
+            for share in (0.5 - 12**-0.5, 0.5 + 12**-0.5) * isinstance(factor, Score):
+                terms = factor.gradient(old.x.lerp(new.x, share)) * (new.x - old.x)
+                total = total + strength * terms.flatten(1).sum(1, dtype=torch.float64) / 2
+        return total
+
+    def log_hyperprior(self, strengths: Tensor) -> Tensor:
+        """For each chain, the log density of the logs of the strengths, less what `energy` has."""
+        total = torch.zeros_like(strengths[0])
+        for factor, strength in zip(self.factors, strengths, strict=True):
+            if isinstance(hyper := factor.strength, Gamma):
+                total += (hyper.shape + factor.exponent) * strength.log() - hyper.rate * strength
+        return total
 
     def precisions(self, strengths: Tensor) -> list[Tensor]:
         return [f.precision(s) for f, s in zip(self.factors, strengths, strict=True)]
@@ -66,19 +118,44 @@ class Model:
         """The gradient of each stand-in at `centre`, in the basis."""
         return [self.normal.basis.analyse(f.gradient(self.centre.x)) for f in self.stand_ins]
 
+    @cached_property
+    def mean(self) -> Tensor:
+        """The mean of the Gaussian approximation at the centre's strengths."""
+        return self.centre.x + _newton_step(self, 1e-3)
 
-def prepare(factors: Sequence[Factor], shape: Shape, axes: int, start: Tensor) -> Model:
+    def border(self, like: Tensor) -> Border | None:
+        key = like.dtype, like.device
+        if key not in self._borders:
+            self._borders[key] = self.normal.border(self.weights, like)
+        return self._borders[key]
+
+    @cached_property
+    def _borders(self) -> dict[tuple[torch.dtype, torch.device], Border | None]:
+        return {}
+
+
+def linked(factor: Factor, link: Operator | None) -> Factor:
+    """The factor for z, where x = link(z)."""
+    return factor if link is None else replace(factor, operator=Chain(link, factor.operator))
+
+
+def prepare(
+    factors: Sequence[Factor], shape: Shape, axes: int, start: Tensor, dense: bool = True
+) -> Model:
     """Fit the Gaussian approximation: its mean by Gauss-Newton, its strengths by their evidence."""
     state = State(start, _first_strengths(factors, start))
-    fixed = factors[0].operator.linear and not any(isinstance(f.strength, Gamma) for f in factors)
+    linear = all(factor.operator.linear for factor in factors)
+    fixed = linear and not any(
+        isinstance(f.strength, Gamma) or isinstance(f, Curved) for f in factors
+    )
     normal = None
     for _ in range(1 if fixed else 25):
         stand_ins = [factor.stand_in(state.x) for factor in factors]
         weights = [float(f.precision(s)) for f, s in zip(factors, state.strengths, strict=True)]
-        if normal is None or not factors[0].operator.linear:
-            normal = diagonalise([f.operator for f in stand_ins], shape, weights, axes)
+        if normal is None or not linear:
+            normal = diagonalise([f.operator for f in stand_ins], shape, weights, axes, dense)
         model = Model(factors, stand_ins, normal, state)
-        x = _improved(model, weights)
+        x = _improved(model, _newton_step(model, 1e-5 if fixed else 1e-2))
         strengths = _likelier_strengths(model, weights, x)
         step = (x - state.x) * normal(x - state.x, weights)
         settled = (
@@ -96,13 +173,13 @@ def prepare(factors: Sequence[Factor], shape: Shape, axes: int, start: Tensor) -
 
 def _first_strengths(factors: Sequence[Factor], start: Tensor) -> Tensor:
     """Fixed values, and for the rest rough ones: a twentieth of the data's spread for the noise."""
-    likelihood = factors[0].stand_in(start)
-    assert likelihood.target is not None
-    back = likelihood.operator.adjoint(likelihood.target)
-    image = back * back.square().sum() / likelihood.operator(back).square().sum().clamp_min(1e-300)
-    spreads = [likelihood.target.std(correction=0) / 20] + [
-        image.square().mean().sqrt() / 10
-    ] * len(factors)
+    likelihoods = [factor.stand_in(start) for factor in factors if factor.is_likelihood]
+    spreads = [f.target.std(correction=0) / 20 for f in likelihoods if f.target is not None]
+    first = likelihoods[0]
+    assert first.target is not None
+    back = first.operator.adjoint(first.target)
+    image = back * back.square().sum() / first.operator(back).square().sum().clamp_min(1e-300)
+    spreads += [image.square().mean().sqrt() / 10] * len(factors)
     return start.new_tensor(
         [
             [
@@ -115,20 +192,29 @@ def _first_strengths(factors: Sequence[Factor], start: Tensor) -> Tensor:
     )
 
 
-def _improved(model: Model, weights: list[float]) -> Tensor:
-    """The stand-ins' best x or, if the true model finds that worse, part of the way."""
-    x, likelihood = model.centre.x, model.factors[0]
+def _newton_step(model: Model, tolerance: float) -> Tensor:
+    """From the centre to the stand-ins' best x."""
+    x = model.centre.x
     pulls = [
         weighted(x.new_tensor(w), f.gradient(x))
-        for w, f in zip(weights, model.stand_ins, strict=True)
+        for w, f in zip(model.weights, model.stand_ins, strict=True)
     ]
-    step = -model.normal.solve(weights, sum(pulls[1:], pulls[0]), None, 1e-5, 200).x
-    if likelihood.operator.linear and not isinstance(likelihood, Counts):
+    return -model.normal.solve(model.weights, sum(pulls[1:], pulls[0]), None, tolerance, 200).x
+
+
+def _improved(model: Model, step: Tensor) -> Tensor:
+    """The centre after the step or, if the true model finds that worse, after part of it."""
+    x = model.centre.x
+    if model.is_scale_mixture:
         return x + step
+    terms = [
+        stand_in if isinstance(factor, Absolute | Score) else factor
+        for factor, stand_in in zip(model.factors, model.stand_ins, strict=True)
+    ]
 
     def energy(x: Tensor) -> Tensor:
-        terms = likelihood, *model.stand_ins[1:]
-        return torch.stack([w * f.statistic(x) for w, f in zip(weights, terms, strict=True)]).sum()
+        pairs = zip(model.weights, terms, strict=True)
+        return torch.stack([w * f.statistic(x) for w, f in pairs]).sum()
 
     now = energy(x)
     return next((x + step / 2**n for n in range(30) if energy(x + step / 2**n) < now), x)

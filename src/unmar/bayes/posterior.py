@@ -36,9 +36,10 @@ class ConvergenceWarning(UserWarning):
 class Posterior:
     """`draws` is (chain, draw, *shape), every `thinning`th; `mean` and `std` use every draw.
 
-    `hyper` holds (chain, draw) for each unknown precision or rate, and `watched` the same for 32
-    values of x. `exact` says whether the sampler converges to the posterior itself. For the fast
-    sampler, `bias` is about the relative error of the variance. `faults` counts failed solves.
+    `hyper` holds (chain, draw) for each unknown precision, rate or parameter of the operator, and
+    `watched` the same for 32 values of x. `exact` says whether the sampler converges to the
+    posterior itself. For the fast sampler, `bias` is about the relative error of the variance.
+    `faults` counts failed solves.
     """
 
     mean: Any

@@ -1,18 +1,22 @@
 """The samplers, and the choice among them."""
 
-from unmar.bayes.factors import Counts, Gamma
 from unmar.bayes.model import Model
+from unmar.bayes.parameters import Family
 from unmar.bayes.samplers.base import Sampler
 from unmar.bayes.samplers.gaussian import UGLA, ExactGaussian, ScaleMixture
 from unmar.bayes.samplers.hamiltonian import Fast, Hamiltonian
 from unmar.bayes.samplers.hyperparameters import Conjugate, Rescale
+from unmar.bayes.samplers.joint import Conditional, Marginal
+from unmar.bayes.samplers.langevin import Langevin
 from unmar.bayes.samplers.random_walks import ComponentWise, CrankNicolson, MetropolisHastings
 from unmar.errors import InputError
+from unmar.solvers.bases import Triangular
 
 _KINDS = (
     ExactGaussian,
     Fast,
     Hamiltonian,
+    Langevin,
     ScaleMixture,
     UGLA,
     MetropolisHastings,
@@ -24,21 +28,25 @@ SAMPLERS: dict[str, type[Sampler]] = {kind.name: kind for kind in _KINDS}
 SMALL = 2100
 
 
-def choose(model: Model) -> str:
+def choose(model: Model, has_gradients: bool) -> str:
     """The exact sampler wherever it is quick, and otherwise the fast one."""
-    likelihood = model.factors[0]
+    if not model.has_density:
+        return "langevin"
     if model.is_gaussian:
-        return "gaussian" if all(model.normal.exact) else "hmc"
-    linear = likelihood.operator.linear and not isinstance(likelihood, Counts)
-    return "fast" if linear and model.size > SMALL else "hmc"
+        is_direct = all(model.normal.exact) or isinstance(model.normal.basis, Triangular)
+        return "gaussian" if is_direct else "hmc"
+    if model.is_scale_mixture:
+        return "fast" if model.size > SMALL else "hmc"
+    return "hmc" if has_gradients else "mh"
 
 
-def sweep(model: Model, name: str) -> list[Sampler]:
-    """The blocks of one Gibbs sweep: x, then any unknown strengths."""
-    if name != "auto" and name not in SAMPLERS:
+def sweep(model: Model, name: str, family: Family | None) -> list[Sampler]:
+    """The blocks of one Gibbs sweep: x, then any unknown strengths and parameters."""
+    if name not in SAMPLERS:
         raise InputError(f"unknown sampler {name!r}; choose from auto, {', '.join(SAMPLERS)}")
-    blocks = [SAMPLERS[choose(model) if name == "auto" else name](model)]
-    unknown = [index for index, f in enumerate(model.factors) if isinstance(f.strength, Gamma)]
-    if unknown:
-        blocks += [Conjugate(model), *(Rescale(model, index) for index in unknown)]
-    return blocks
+    if not model.has_density and name != "langevin":
+        raise InputError("a denoiser or a proximal map gives no density; use the langevin sampler")
+    blocks = [SAMPLERS[name](model), *([Conjugate(model)] if model.unknown else [])]
+    if family:
+        return [*map(Conditional, blocks), Marginal(family)]
+    return blocks + [Rescale(model, index) for index in model.unknown]

@@ -6,9 +6,9 @@ from dataclasses import replace
 import torch
 from torch import Generator, Tensor
 
-from unmar.bayes.factors import Absolute, Counts, Factor
+from unmar.bayes.factors import Absolute, Factor
 from unmar.bayes.model import Model, State
-from unmar.bayes.samplers.base import Move, Sampler, normal_like
+from unmar.bayes.samplers.base import Move, Sampler, normal_like, require_scale_mixture
 from unmar.errors import InputError
 from unmar.solvers.cg import Solution
 from unmar.solvers.normal import NormalEquations, per_item
@@ -46,7 +46,8 @@ class ExactGaussian(Sampler):
         super().__init__(model)
         if not model.is_gaussian:
             raise InputError(
-                "exact draws need a linear operator, Gaussian noise and a Gaussian or GMRF prior"
+                "exact draws need a linear operator, Gaussian noise, a Gaussian or GMRF prior "
+                "and no bounds"
             )
 
     def step(self, random: Generator, state: State, tuning: Tensor) -> Move:
@@ -67,8 +68,7 @@ class ScaleMixture(Sampler):
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        if isinstance(model.factors[0], Counts) or not model.factors[0].operator.linear:
-            raise InputError(f"the {self.name} sampler needs a linear operator and Gaussian noise")
+        require_scale_mixture(model, self.name)
 
     def step(self, random: Generator, state: State, tuning: Tensor) -> Move:
         weights = []

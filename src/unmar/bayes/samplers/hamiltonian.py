@@ -10,10 +10,9 @@ from math import ceil
 import torch
 from torch import Generator, Tensor
 
-from unmar.bayes.factors import Absolute, Counts, Quadratic, weighted
+from unmar.bayes.factors import Absolute, Quadratic, weighted
 from unmar.bayes.model import Model, State
-from unmar.bayes.samplers.base import Move, Sampler, metropolis, normal_like
-from unmar.errors import InputError
+from unmar.bayes.samplers.base import Move, Sampler, metropolis, normal_like, require_scale_mixture
 from unmar.solvers.normal import per_item
 
 # In units of the posterior's width. A quarter turn of a Gaussian's orbit forgets its start.
@@ -22,13 +21,17 @@ _FAST_STEP = 0.27
 _MOST_STEPS = 300
 
 
-class _Dynamics:
-    """Forces and masses for given strengths, on coefficients u with x = centre + V u."""
+class Dynamics:
+    """Forces and masses for given strengths, on coefficients u with x = centre + V u.
+
+    Velocities have the covariance 1 / mass, plus that of the model's border if it has one.
+    """
 
     def __init__(self, model: Model, state: State) -> None:
         self._basis = model.normal.basis
         self._centre = like = model.centre.x.to(model.device, state.x.dtype)
         self.mass = model.normal.diagonal(model.precisions(state.strengths)).to(like)
+        self._border = model.border(like)
         self.spring, self.offset = torch.zeros_like(self.mass), torch.zeros_like(self.mass)
         self.others = []
         for index, (factor, strength) in enumerate(
@@ -46,8 +49,10 @@ class _Dynamics:
             else:
                 self.others.append((factor, strength.to(like)))
 
-    def position(self, x: Tensor) -> Tensor:
-        return self._basis.coordinates(x - self._centre)
+    def start(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """u, and x on the device."""
+        x = x.to(self._centre)
+        return self._basis.coordinates(x - self._centre), x
 
     def image(self, u: Tensor) -> Tensor:
         return self._basis.synthesise(u).add_(self._centre)
@@ -64,26 +69,39 @@ class _Dynamics:
         ]
         return total.add_(self.offset).addcmul_(self.spring, u), laplace
 
+    def kick(self, velocity: Tensor, gradient: Tensor, time: float) -> None:
+        """Let the force act on the velocity, in place."""
+        velocity.addcdiv_(gradient, self.mass, value=-time)
+        if self._border:
+            velocity.sub_(self._border(gradient), alpha=time)
+
     def leapfrog(
         self, x: Tensor, velocity: Tensor, size: float, count: int, gain: float = 1
-    ) -> tuple[Tensor, Tensor]:
-        """Move x, and `velocity` in place. Returns the new x and, summed over chains, its virial
-        (x - centre) . grad energy, in which the gain has no part."""
-        home, x = x.device, x.to(self._centre)
-        u, kick = self.position(x), -size / self.mass
-        velocity.addcmul_(kick, self.gradient(u, x, gain)[0], value=0.5)
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Move x, and `velocity` in place. Returns the new x; summed over chains, its virial
+        (x - centre) . grad energy, in which the gain has no part; and for each chain, the kinetic
+        energy that it gained."""
+        home, (u, x), first = x.device, self.start(x), velocity.clone()
+        impulse = self.gradient(u, x, gain)[0] / 2
+        self.kick(velocity, impulse, size)
         for remaining in range(count - 1, -1, -1):
             x = self.image(u.add_(velocity, alpha=size))
             gradient, laplace = self.gradient(u, x, gain)
-            velocity.addcmul_(kick, gradient, value=1 if remaining else 0.5)
+            self.kick(velocity, gradient, size if remaining else size / 2)
+            impulse.add_(gradient, alpha=1 if remaining else 0.5)
         surplus = sum(((x - self._centre) * term).sum() for term in laplace) * (1 - 1 / gain)
-        return x.to(home), (self._basis.multiplicity(u * gradient).sum() - surplus).to(home)
+        virial = self._basis.multiplicity(u * gradient).sum() - surplus
+        # The impulse times the mean velocity, which needs no inverse of the border.
+        work = self._basis.multiplicity(impulse.mul_(first.add_(velocity)))
+        kinetic = -size / 2 * work.flatten(1).sum(1, dtype=torch.float64)
+        return x.to(home), virial.to(home), kinetic.to(home)
 
     def velocity(self, random: Generator, x: Tensor) -> Tensor:
-        return self._basis.white(normal_like(x, random).to(self._centre)) * self.mass.rsqrt()
+        def noise() -> Tensor:
+            return normal_like(x, random).to(self._centre)
 
-    def kinetic(self, velocity: Tensor) -> Tensor:
-        return self._basis.total(self.mass * self._basis.power(velocity)).cpu() / 2
+        velocity = self._basis.white(noise()) * self.mass.rsqrt()
+        return velocity.add_(self._border.draw(noise(), noise())) if self._border else velocity
 
 
 class Hamiltonian(Sampler):
@@ -93,19 +111,19 @@ class Hamiltonian(Sampler):
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        stiffness, self._length = _geometry(model)
+        stiffness, self._length = geometry(model)
         self.tuning *= min(model.size**-0.25, stiffness**-0.5)
 
     def step(self, random: Generator, state: State, tuning: Tensor) -> Move:
-        dynamics = _Dynamics(self.model, state)
+        dynamics = Dynamics(self.model, state)
         velocity = dynamics.velocity(random, state.x)
-        before = self.model.energy(state) + dynamics.kinetic(velocity)
         # A varying step keeps orbits from closing, and now and then gets through a narrow place.
         size = float(tuning * (0.4 + torch.rand((), generator=random)))
         count = min(ceil(self._length / float(tuning)), _MOST_STEPS)
-        proposal = replace(state, x=dynamics.leapfrog(state.x, velocity, size, count)[0])
-        after = self.model.energy(proposal) + dynamics.kinetic(velocity)
-        return metropolis(random, state, proposal, before - after, 0.75)
+        x, _, kinetic = dynamics.leapfrog(state.x, velocity, size, count)
+        proposal = replace(state, x=x)
+        log_ratio = self.model.energy(state) - self.model.energy(proposal) - kinetic
+        return metropolis(random, state, proposal, log_ratio, 0.75)
 
 
 class Fast(Sampler):
@@ -121,24 +139,23 @@ class Fast(Sampler):
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        if isinstance(model.factors[0], Counts) or not model.factors[0].operator.linear:
-            raise InputError("the fast sampler needs a linear operator and Gaussian noise; use hmc")
-        stiffness, self._length = _geometry(model)
+        require_scale_mixture(model, self.name)
+        stiffness, self._length = geometry(model)
         self._count = ceil(self._length / min(_FAST_STEP, 0.9 * stiffness**-0.5))
 
     def step(self, random: Generator, state: State, tuning: Tensor) -> Move:
-        dynamics, count = _Dynamics(self.model, state), self._count
+        dynamics, count = Dynamics(self.model, state), self._count
         velocity = dynamics.velocity(random, state.x)
         if self._length > _PATH_LENGTH:
             # A longer path of fixed length would bring some orbits back to their start.
             count = ceil(count * (0.5 + float(torch.rand((), generator=random))))
-        x, virial = dynamics.leapfrog(
+        x, virial, _ = dynamics.leapfrog(
             state.x, velocity, self._length / self._count, count, float(tuning)
         )
         return Move(replace(state, x=x), virial / x.numel() - 1)
 
 
-def _geometry(model: Model) -> tuple[float, float]:
+def geometry(model: Model) -> tuple[float, float]:
     """The stiffest direction's curvature over its mass, and a path long enough for the softest."""
     least, greatest = model.normal.extremes(model.precisions(model.centre.strengths))
     return greatest, _PATH_LENGTH * min(max(0.4 * least**-0.5, 1), 5)

@@ -41,19 +41,13 @@ class Rescale(Sampler):
         self.tuning *= min(10 / model.size**0.5, 0.5)
 
     def step(self, random: Generator, state: State, tuning: Tensor) -> Move:
-        model, basis, factor = self.model, self.model.normal.basis, self.model.factors[self._index]
-        assert isinstance(factor.strength, Gamma)
-        old, strengths = state.strengths[self._index], state.strengths.clone()
-        jump = tuning * normal_like(old, random)
-        strengths[self._index] = new = old * jump.exp()
+        model, basis, strengths = self.model, self.model.normal.basis, state.strengths.clone()
+        strengths[self._index] *= (tuning * normal_like(strengths[0], random)).exp()
         (mean, mass), (new_mean, new_mass) = map(model.approximation, (state.strengths, strengths))
         stretch = (mass / new_mass).sqrt()
         u = new_mean + stretch * (basis.coordinates(state.x - model.centre.x) - mean)
         proposal = State((model.centre.x + basis.synthesise(u)).to(state.x), strengths)
-        hyperprior = (factor.strength.shape + factor.exponent) * jump - factor.strength.rate * (
-            new - old
-        )
-        log_ratio = (
-            hyperprior + basis.total(stretch.log()) + model.energy(state) - model.energy(proposal)
-        )
+        log_ratio = model.log_hyperprior(strengths) - model.log_hyperprior(state.strengths)
+        log_ratio += model.energy(state) - model.energy(proposal) - model.work(state, proposal)
+        log_ratio += basis.total(stretch.log())
         return metropolis(random, state, proposal, log_ratio, 0.4)

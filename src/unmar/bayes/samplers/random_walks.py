@@ -73,23 +73,26 @@ class CrankNicolson(Sampler):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self.tuning *= 0.2
-        self._priors = model.stand_ins[1:]
-        gaussian = all(isinstance(factor, Quadratic) for factor in model.factors[1:])
+        self._first = first = sum(factor.is_likelihood for factor in model.factors)
+        self._priors = model.stand_ins[first:]
+        gaussian = all(isinstance(factor, Quadratic) for factor in model.factors[first:])
         if not gaussian or sum(factor.rank for factor in self._priors) < model.size:
             raise InputError(
-                "pCN needs a proper Gaussian prior: Gaussian, or GMRF with a zero boundary"
+                "pCN needs no bounds and a proper Gaussian prior: Gaussian, MultivariateGaussian, "
+                "or GMRF with a zero boundary"
             )
-        roots, weights = model.normal.roots[1:], model.centre.strengths[1:, 0].tolist()
+        roots, weights = model.normal.roots[first:], model.weights[first:]
         self._normal = diagonalise(
             roots, model.normal.shape, weights, min(len(model.normal.shape), 2)
         )
 
     def step(self, random: Generator, state: State, tuning: Tensor) -> Move:
-        share, weights = tuning, list(state.strengths[1:])
+        share, weights = tuning, list(state.strengths[self._first :])
         mean, draw = (
             perturbed_fit(self._normal, self._priors, weights, state.x, r).x for r in (None, random)
         )
         x = mean + (1 - share**2).sqrt() * (state.x - mean) + share * (draw - mean)
-        likelihood = self.model.factors[0]
-        log_ratio = state.strengths[0] * (likelihood.statistic(state.x) - likelihood.statistic(x))
+        likelihoods = zip(self.model.factors[: self._first], state.strengths, strict=False)
+        gains = [s * (f.statistic(state.x) - f.statistic(x)) for f, s in likelihoods]
+        log_ratio = sum(gains[1:], gains[0])
         return metropolis(random, state, replace(state, x=x.to(state.x)), log_ratio, 0.3)
