@@ -1,8 +1,10 @@
-"""The thesis's Tables 1 to 4, with a reflexive boundary added, beside CUQIpy.
+"""The thesis's Tables 1 to 4, with a reflexive boundary added, beside CUQIpy; the accuracy of
+the fast sampler; and the coverage of `--method bayes` when the kernel is estimated.
 
 python -m venv /tmp/cuqipy && /tmp/cuqipy/bin/pip install cuqipy
 python benchmarks/posterior.py speed /tmp/cuqipy/bin/python
 python benchmarks/posterior.py accuracy
+python benchmarks/posterior.py blind
 """
 
 import argparse
@@ -13,9 +15,11 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+from skimage import color, data, transform
 
+import unmar
 from unmar.bayes import LMRF, GaussianNoise, Problem
-from unmar.operators import psf
+from unmar.operators import Convolution, psf
 from unmar.operators.extension import PAD_MODES
 from unmar.testproblems import Deconvolution, deconvolution_2d
 
@@ -86,6 +90,36 @@ def accuracy(side: int) -> None:
         print(f"| {boundary} | {np.median(ratio):.3f} | {edge:.3f} | {error:.2f} |", flush=True)
 
 
+def blind(side: int) -> None:
+    """Each shaken photograph is restored blind, and again with that kernel given as exact."""
+    names = "astronaut", "camera", "chelsea", "coffee", "coins", "rocket"
+    print(
+        "| Photograph | Input | Kernel taken as exact | Its error allowed for |\n"
+        + "|---" * 4
+        + "|"
+    )
+    for seed, name in enumerate(names):
+        pixels, blur = (
+            getattr(data, name)(),
+            Convolution(psf.shake(25, seed=seed), (side, side), "unknown"),
+        )
+        grey = color.rgb2gray(pixels) if pixels.ndim == 3 else pixels / 255
+        scene = transform.resize(grey[:, : len(grey)], blur.input_shape)
+        noisy = blur(scene) + np.random.default_rng(seed).normal(0, 0.01, (side, side))
+        y, truth = (255 * noisy.clip(0, 1)).round().astype(np.uint8), blur.frame(scene)
+        doubted = unmar.restore(y, method="bayes", damage="blur", uncertainty=True)
+        trusted = unmar.restore(y, method="bayes", psf=doubted.psf, uncertainty=True)
+        first, *others = (
+            f"{-10 * np.log10(np.mean((image / 255 - truth) ** 2)):.1f} dB"
+            for image in (y, trusted.image, doubted.image)
+        )
+        cells = [
+            f"{psnr}, {np.mean((r.lower <= truth) & (truth <= r.upper)):.0%}"
+            for psnr, r in zip(others, (trusted, doubted), strict=True)
+        ]
+        print(f"| {name} | {first} | " + " | ".join(cells) + " |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -95,11 +129,12 @@ def main() -> None:
     timing.add_argument("python", help="an interpreter that has cuqipy installed")
     timing.add_argument("--peer-draws", type=int, default=10, help="how many of CUQIpy's to time")
     tables.add_parser("accuracy").add_argument("--side", type=int, default=64)
+    tables.add_parser("blind").add_argument("--side", type=int, default=160)
     options = parser.parse_args()
     if options.table == "speed":
         speed(options.python, options.peer_draws)
     else:
-        accuracy(options.side)
+        {"accuracy": accuracy, "blind": blind}[options.table](options.side)
 
 
 if __name__ == "__main__":

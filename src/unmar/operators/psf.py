@@ -1,6 +1,6 @@
 """Point spread functions: float64 arrays that sum to one, with their centroid at size // 2."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import ceil, isfinite
 
 import numpy as np
@@ -76,6 +76,30 @@ def trimmed(psf: np.ndarray) -> np.ndarray:
     offsets = np.abs(np.argwhere(psf) - np.array(psf.shape) // 2).max(0)
     (rows, columns), (top, left) = offsets, np.array(psf.shape) // 2 - offsets
     return np.pad(psf, (0, 1))[top : top + 2 * rows + 1, left : left + 2 * columns + 1]
+
+
+def padded(psf: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """The same blur in a larger array."""
+    sides = zip(psf.shape, shape, strict=True)
+    return np.pad(psf, [(new // 2 - n // 2, (new - 1) // 2 - (n - 1) // 2) for n, new in sides])
+
+
+def warped(psf: np.ndarray, distance: float, seed: int | np.random.Generator = 0) -> np.ndarray:
+    """A 2-D PSF whose light has moved smoothly and at random, by `distance` pixels (RMS).
+
+    It keeps its sum and its centroid, and its array grows to hold it.
+    """
+    weights, places = psf[psf != 0], np.argwhere(psf) - np.array(psf.shape) // 2
+    fields = np.random.default_rng(seed).standard_normal((2, *psf.shape))
+    moves = ndimage.gaussian_filter(fields, spread(psf)[0] / 2, axes=(1, 2))[:, psf != 0].T
+    moves -= np.average(moves, 0, weights)
+    moves *= distance / (np.average(np.square(moves).sum(1), weights=np.abs(weights)) ** 0.5 or 1)
+    margin = ceil(np.abs(moves).max())
+    rows, columns = (
+        np.maximum(1 - np.abs(x[:, None] - np.arange(n + 2 * margin) + n // 2 + margin), 0)
+        for x, n in zip((places + moves).T, psf.shape, strict=True)
+    )
+    return (rows.T * weights) @ columns
 
 
 def spread(psf: np.ndarray) -> tuple[float, float]:
