@@ -222,7 +222,7 @@ def test_sampling_on_cuda_agrees_with_the_cpu(sampler):
     assert np.median(np.abs(cpu.mean - cuda.mean) / cpu.std) < 0.2
 
 
-@pytest.mark.parametrize("boundary", ["periodic", "zero"])
+@pytest.mark.parametrize("boundary", ["periodic", "zero", "unknown"])
 def test_a_path_keeps_every_tensor_on_its_device(boundary):
     """PyTorch's meta device holds no values, but like CUDA it will not mix with the CPU."""
     blur = Convolution(psf.shake(9), (48, 48), boundary)

@@ -47,7 +47,7 @@ class Border:
         for axis, step in enumerate(steps):
             spectra = prior, -transfer * step.conj(), total - step.abs().square()
             kernels = (irfft2(spectrum / total, grid).movedim(axis, 0) for spectrum in spectra)
-            root = _inverse_root(*kernels, start=seen[axis])
+            root = _inverse_root(seen[axis], *kernels)
             self._roots.append(placed(root))
             self._inverses.append(placed(root @ root.mH))
 
@@ -83,7 +83,7 @@ class Border:
         return torch.view_as_real(total.addcmul_(fft(seams[1])[..., None], self._backs[2]))
 
 
-def _inverse_root(band: Tensor, cross: Tensor, seam: Tensor, start: int) -> Tensor:
+def _inverse_root(start: int, band: Tensor, cross: Tensor, seam: Tensor) -> Tensor:
     """For each frequency along the rows, G such that G G' inverts the Schur complement.
 
     That is given as three kernels: among the rows from `start` on, from the seam at row 0 to
