@@ -1,14 +1,15 @@
-"""`--method bayes` with kernels that are uncertain, and with blur that is not a convolution."""
+"""The methods with nothing learned: uncertain kernels, other kinds of blur, missing pixels."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from helpers import convolve, photo, psnr, tensor
+from helpers import convolve, photo, psnr, recorded, tensor
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
+import unmar
 from unmar.damage import Blur, Damage, Noise
 from unmar.diagnosis import Diagnosis, KnownDamage
 from unmar.methods import bayes
@@ -47,6 +48,13 @@ def test_any_linear_blur_will_do():
     result, covered = restored(Other(KERNEL, estimated=True))
     assert psnr(result.image[0, 0], TRUTH, 1) > psnr(BLURRED, TRUTH, 1) + 4
     assert covered > 0.9
+
+
+def test_tikhonov_does_not_take_missing_pixels_for_noiseless_data():
+    y = recorded(255 * convolve(photo("camera", 64) / 255, KERNEL), 0.01)
+    lost = np.random.default_rng(0).random(y.shape) < 0.2
+    result = unmar.restore(y * ~lost, psf=KERNEL, mask=lost, method="tikhonov")
+    assert psnr(result.image, photo("camera", 64)) > psnr(y, photo("camera", 64)) + 1
 
 
 @given(st.tuples(*[st.integers(1, 6)] * 2), st.tuples(*[st.integers(0, 3)] * 2))

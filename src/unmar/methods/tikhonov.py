@@ -15,8 +15,10 @@ def restore(job: Job) -> Restored:
     """The parameter is chosen on one window: by GCV, or to match a noise level that is known."""
     if job.is_clean:
         return Restored(job.image)
-    # GCV assumes white noise, and would keep a JPEG's artefacts as detail.
-    rule = "gcv" if job.known.noise is None and job.diagnosis.compression is None else "discrepancy"
+    # GCV assumes white noise, and would keep a JPEG's artefacts as detail. It would also count
+    # missing pixels as data that are fitted perfectly.
+    is_plain = job.diagnosis.compression is None and "missing" not in job.diagnosis.stages.kinds
+    rule = "gcv" if job.known.noise is None and is_plain else "discrepancy"
     pilot = tiles.pilot(job)
     whole = measure(pilot)
     sample = whole.sample(_SAMPLE_SIDE)
