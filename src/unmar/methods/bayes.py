@@ -22,9 +22,12 @@ from unmar.operators.fourier import fast_shape
 from unmar.progress import track
 
 MOST_PIXELS = 2_000_000
-_DRAWS, _WARMUP, _KERNELS = 200, 25, 16
+# Draws, warm-up and chains.
+_SHORT, _LONG = (200, 25, 1), (400, 100, 2)
+_KERNELS = 16
 # How far an estimated kernel's light is from where it belongs, as a share of the kernel's spread.
 _KERNEL_ERROR = 0.1
+# The sd of that error in the data.
 _MISFIT = 0.006
 
 
@@ -36,8 +39,12 @@ def restore(job: Job) -> Restored:
     noise = hypot(seen.noise, _MISFIT * is_estimated)
     prior = LMRF(Gamma(1, 1e-4), job.differences_boundary)
     problem = Problem(seen.operator, seen.y, prior, GaussianNoise(noise**-2))
+    # No basis suits pixels that were not measured, so the chain is slower to explore them.
+    draws, warmup, chains = _LONG if seen.is_resized or "missing" in seen.stages.kinds else _SHORT
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        posterior = problem.sample(_DRAWS, _WARMUP, job.seed, 1, memory=1, device=job.image.device)
+        posterior = problem.sample(
+            draws, warmup, job.seed, chains, memory=1, device=job.image.device
+        )
     mean, std = seen.frame(posterior.mean), seen.frame(posterior.std)
     # The rate is known to about 1%, so its slow wandering within that does not matter.
     problems = replace(posterior, hyper={}).problems
