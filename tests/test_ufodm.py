@@ -219,7 +219,7 @@ def dropped(pixels, share):
         ("lowres", lambda x: resized(resized(x, 16), 64), 64, 0.3),
         ("missing", lambda x: dropped(x, 0.5), 64, 10),
         ("missing+lowres", lambda x: dropped(resized(x, 48), 0.3), 96, 6),
-        ("blur+lowres", lambda x: resized(recorded(blurred(x, psf.line(13, 30))), 80), 160, 0.5),
+        ("blur+lowres", lambda x: resized(recorded(blurred(x, psf.line(25, 30))), 56), 224, 0.5),
         ("none", lambda x: x, 96, 0.5),
     ],
 )

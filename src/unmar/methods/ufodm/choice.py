@@ -19,6 +19,8 @@ _LEAST_VARIANCE = 0.0012**2
 # The bound is loose by an amount for each value that differs between operators, so a larger image
 # does not make it surer. An image counts as this many values.
 _EFFECTIVE_VALUES = 300
+# The bound is looser for blur. A run that trails by more than this has a wrong kernel.
+_BLUR_SLACK = 0.2
 # The diagnosis may be wrong, so its log odds count only up to here.
 _SUREST_PRIOR = 8
 # An operator that was fitted until it does nothing wins only if it has no rival.
@@ -52,7 +54,14 @@ def probabilities(
 ) -> list[float]:
     """Equation 10, with the diagnosis as the prior of the operators."""
     priors = np.array([_log_prior(run, diagnosis) for run in runs])
-    return softmax(priors + _EFFECTIVE_VALUES * np.array(evidences)).tolist()
+    kinds = [frozenset(run.hypothesis.name.split("+")) - {"none"} for run in runs]
+    bounds = dict(zip(kinds, evidences, strict=True))
+    # A dot is a kernel too, so blur's evidence is at least that of the same operator without it.
+    lifted = [
+        max(bound, min(bound + _BLUR_SLACK, bounds.get(each - {"blur"}, bound)))
+        for each, bound in zip(kinds, evidences, strict=True)
+    ]
+    return softmax(priors + _EFFECTIVE_VALUES * np.array(lifted)).tolist()
 
 
 def _log_prior(run: Run, diagnosis: Diagnosis) -> float:
