@@ -4,6 +4,8 @@ It first learns to remove white noise. After a fifth of the steps, over half of 
 `fast` method's own iterates on simulated damage, so it learns the errors that it will meet.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -41,8 +43,10 @@ def noisy(rng: np.random.Generator, truth: Tensor) -> Example:
     return Example(truth, x, sigma, hint, 0.1 * (sigma / np.hypot(sigma, 1)) ** 0.6)
 
 
-def linear(rng: np.random.Generator, truth: Tensor) -> Restoration:
-    kinds = frozenset(str(rng.choice(list(SHARES), p=list(SHARES.values()))).split("+"))
+def linear(
+    rng: np.random.Generator, truth: Tensor, shares: Mapping[str, float] = SHARES
+) -> Restoration:
+    kinds = frozenset(str(rng.choice(list(shares), p=list(shares.values()))).split("+"))
     stages: list[Stage] = []
     margin, estimated, dice, assumed = 0, False, Dice(rng, truth), []
     if "blur" in kinds:
