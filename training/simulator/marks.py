@@ -15,6 +15,11 @@ def known_pixels(
     """False where pixels were dropped, scratched out or torn out."""
     if only_dropped or rng.random() < 0.5:
         return rng.random(shape) > rng.choice([rng.uniform(0.1, 0.88), log_uniform(rng, 0.01, 0.5)])
+    return unscratched(rng, shape)
+
+
+def unscratched(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """False on scratches and holes with hard edges."""
     canvas = Image.new("1", (shape[1], shape[0]), 1)
     draw = ImageDraw.Draw(canvas)
     for _ in range(rng.integers(1, 8)):

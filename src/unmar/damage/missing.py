@@ -15,10 +15,14 @@ from unmar.tiling import Window
 
 @dataclass(frozen=True)
 class Missing(Stage):
-    """`mask` is true where pixels are lost. An `estimated` one was found in the pixels."""
+    """`mask` is true where pixels are lost. An `estimated` one was found in the pixels.
+
+    With `dust`, they lie under dust, hairs or scratches, through which some of the picture shows.
+    """
 
     mask: np.ndarray
     estimated: bool = False
+    dust: bool = False
     kind = "missing"
 
     def operator(self, shape: Shape) -> Mask:
@@ -38,4 +42,7 @@ class Missing(Stage):
         return {"share": float(self.mask.mean())}
 
     def __str__(self) -> str:
-        return f"{100 * self.mask.mean():.2g}% of pixels missing"
+        share = f"{100 * self.mask.mean():.2g}%"
+        if self.dust:
+            return f"dust and scratches on {share} of the picture"
+        return f"{share} of pixels missing"

@@ -29,7 +29,15 @@ from unmar.diagnosis.findings import Diagnosis, KnownDamage
 from unmar.diagnosis.inspector import Impression, from_level, inspect, to_level
 from unmar.diagnosis.jpeg import WORST_HARMLESS_QUALITY, find_compression
 from unmar.diagnosis.judge import judge
-from unmar.diagnosis.mask import SUREST_SCRATCH, find_missing, straightness, variety
+from unmar.diagnosis.marks import LEAST_SIDE, Marks
+from unmar.diagnosis.mask import (
+    LEAST_VARIETY,
+    SUREST_SCRATCH,
+    find_missing,
+    has_few_tones,
+    straightness,
+    variety,
+)
 from unmar.errors import InputError
 from unmar.operators.psf import spread
 
@@ -40,7 +48,10 @@ Decide = Callable[[str, Sequence[float], Stage | None], float]
 _VIEWING_SIDE = 2048
 # The log odds that a user's word adds, when asking whether a kernel is more than a dot.
 _USERS_WORD = 4.0
-_LEAST_VARIETY = -0.1
+# The most that the log odds of a damage can be, if it could not be measured.
+_UNNAMED = -0.05
+# When a greater share of the pixels is lost, too little is left to tell dust by.
+_MOST_LOST = 0.1
 
 
 def diagnose(
@@ -57,9 +68,12 @@ def diagnose(
     """
     examination = _Examination(image, known, decide)
     missing = known.stages.find(Missing) or examination.missing(hidden)
+    # Dust was there before the file was saved, so filling it in would spoil the JPEG blocks.
+    as_saved = examination
     if missing:
         examination = replace(examination, image=missing.filled(image), lost=missing)
-    compression = known.stages.find(Compression) or examination.compression(stored)
+    as_saved = as_saved if missing and missing.dust else examination
+    compression = known.stages.find(Compression) or as_saved.compression(stored)
     enlargement = known.stages.find(Enlargement) or examination.enlargement(compression or stored)
     noise = examination.noise(compression)
     blur = known.stages.find(Blur) or examination.blur(noise, compression or stored, enlargement)
@@ -87,10 +101,31 @@ class _Examination:
     def missing(self, hidden: np.ndarray | None) -> Missing | None:
         if self.known.log_odds("missing") == -inf:
             return None
-        mask, score = find_missing(self.image[0].cpu().numpy(), hidden)
-        found = Missing(mask, estimated=True) if mask.any() else None
+        found = self._of_one_colour(hidden)
+        found = self._with_dust(found, hidden) or found
         if not found and self.known.log_odds("missing") == inf:
             raise InputError("found no missing pixels; mark them in a mask")
+        return found
+
+    def _with_dust(self, lost: Missing | None, hidden: np.ndarray | None) -> Missing | None:
+        """Dust, hairs and cracks, together with what was lost outright. None if there are none."""
+        if min(self.image.shape[-2:]) < LEAST_SIDE or (lost and lost.mask.mean() > _MOST_LOST):
+            return None
+        marks = Marks(lost.filled(self.image) if lost else self.image)
+        word = _USERS_WORD if self.known.log_odds("missing") == inf and not lost else 0
+        if not word and has_few_tones(self.image[0].cpu().numpy()):
+            return None
+        mask = marks.mask if marks.log_odds + word > 0 else np.zeros((), bool)
+        mask = mask if hidden is None else mask & ~hidden
+        evidence = marks.log_odds if mask.any() else min(marks.log_odds, _UNNAMED)
+        self.odds["missing"] = max(self.odds["missing"], evidence)
+        if not mask.any():
+            return None
+        return Missing(mask | lost.mask if lost else mask, estimated=True, dust=True)
+
+    def _of_one_colour(self, hidden: np.ndarray | None) -> Missing | None:
+        mask, score = find_missing(self.image[0].cpu().numpy(), hidden)
+        found = Missing(mask, estimated=True) if mask.any() else None
         if found:
             window = busiest(torch.from_numpy(mask)[None, None].float(), REGION)
             part, mask = self.image[(..., *window)], mask[window]
@@ -103,8 +138,7 @@ class _Examination:
             ]
         else:
             seen, shape = self.impression.missing, [0] * 4
-        # Among two or three flat tones, nothing can tell a scratch from a stroke of the drawing.
-        is_telling = score > SUREST_SCRATCH or shape[-1] > _LEAST_VARIETY
+        is_telling = score > SUREST_SCRATCH or shape[-1] > LEAST_VARIETY
         features = [seen / 4, asinh(score) / 2, *shape]
         return found if self._holds("missing", features, found if is_telling else None) else None
 
@@ -214,7 +248,7 @@ class _Examination:
     def _evidence(self, kind: str, features: Sequence[float], proposal: Stage | None) -> float:
         """Damage that no estimator could measure cannot be named, so stays below even odds."""
         evidence = self.decide(kind, features, proposal)
-        return evidence if proposal else min(evidence, -0.05)
+        return evidence if proposal else min(evidence, _UNNAMED)
 
     def _holds(self, kind: str, features: Sequence[float], proposal: Stage | None) -> bool:
         self.odds[kind] = self.known.log_odds(kind, self._evidence(kind, features, proposal))

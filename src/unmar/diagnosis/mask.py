@@ -17,6 +17,8 @@ _FAR = 0.2
 _STEPS = (0, 1), (1, 0), (1, 1), (0, 2), (2, 0), (3, 2)
 _WIDEST_SCRATCH, _SHORTEST_SCRATCH = 13, 36
 _NOTHING, SUREST_SCRATCH = -10.0, 25.0
+# Among two or three flat tones, nothing can tell a scratch from a stroke of the drawing.
+LEAST_VARIETY = -0.1
 _TILING, _WINDOWS_EXAMINED = Tiling(800, 96), 3
 
 
@@ -58,6 +60,13 @@ def variety(image: np.ndarray, mask: np.ndarray) -> float:
     """The entropy of the tones that are not masked, from -1 for one tone to 1 for all alike."""
     counts = np.histogram(image.mean(0)[~mask].clip(0, 1), 16, (0, 1))[0] + 1e-6
     return float(special.entr(counts / counts.sum()).sum() / np.log(4) - 1)
+
+
+def has_few_tones(image: np.ndarray) -> bool:
+    """Judged on a sample of the pixels."""
+    step = min(image.shape[1:]) // 128 + 1
+    sample = image[:, ::step, ::step]
+    return variety(sample, np.zeros(sample.shape[1:], bool)) <= LEAST_VARIETY
 
 
 def _suspicious(image: np.ndarray, windows: list[Window]) -> list[int]:

@@ -1,0 +1,87 @@
+"""Finding dust, hairs, cracks and scratches: first whether a picture has any, and then where."""
+
+from functools import cached_property
+from itertools import product
+from math import ceil, prod, sqrt
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+from torch.nn import functional as F
+
+from unmar.diagnosis.spotter import Sighting, log_odds_of_marks, look, tone_of
+from unmar.tiling import Tiling
+
+# The side of the smallest pictures on which the decision was fitted.
+LEAST_SIDE = 128
+# A picture with more pixels is judged from a smaller view, and from four windows of this side.
+_MOST_PIXELS, _WINDOW = 800_000, 256
+_TILING = Tiling(768, 64)
+# The log odds of a mark's own pixels, and of its fringe, which is at most 2 px wide.
+_SURE, _POSSIBLE = 0.5, -1.5
+_VISIBLE = 0.025
+
+
+class Marks:
+    """The marks on an image (1, channels, height, width). Each answer is worked out on demand."""
+
+    def __init__(self, image: Tensor) -> None:
+        self._image = image
+        self._reduction = min(ceil(sqrt(prod(image.shape[-2:]) / _MOST_PIXELS)), *image.shape[-2:])
+
+    @cached_property
+    def log_odds(self) -> float:
+        return log_odds_of_marks(self._first_looks)
+
+    @cached_property
+    def mask(self) -> np.ndarray:
+        """Where the marks are, given that there are some."""
+        tone = tone_of(torch.cat([seen.expected.flatten(2) for seen in self._first_looks], 2))
+        log_odds = self.maps(tone)[0][0, 0].cpu().numpy()
+        return np.asarray(ndimage.maximum_filter(log_odds > _SURE, 5) & (log_odds > _POSSIBLE))
+
+    def maps(self, tone: float) -> tuple[Tensor, Tensor, Tensor]:
+        """The log odds, veil and error of a `Sighting`, for the whole image.
+
+        Marks that are too wide for the network show only in the smaller view. That says where
+        they are, but not exactly what lies under them.
+        """
+        log_odds, veil, error = _mapped(self._image, tone)
+        if self._reduction == 1:
+            return log_odds, veil, error
+        wide_odds, wide_veil, _ = _mapped(self._reduced(self._image), tone)
+        left = wide_veil.mean(1, True) - self._reduced(log_odds.sigmoid() * veil.mean(1, True))
+        is_missed = left / wide_veil.mean(1, True) > 0.5
+        wide_odds, left = self._enlarged(wide_odds), self._enlarged(left.abs() * is_missed)
+        missed = (wide_odds > _POSSIBLE) & (left > _VISIBLE)
+        return wide_odds.maximum(log_odds).where(missed, log_odds), veil, error + 4 * left * missed
+
+    @cached_property
+    def _first_looks(self) -> list[Sighting]:
+        if self._reduction == 1:
+            return [look(self._image)]
+        starts = (
+            [max(k * n // 4 - _WINDOW // 2, 0) for k in (1, 3)] for n in self._image.shape[2:]
+        )
+        parts = [self._image[..., a : a + _WINDOW, b : b + _WINDOW] for a, b in product(*starts)]
+        return [*map(look, [self._reduced(self._image), *parts])]
+
+    def _reduced(self, image: Tensor) -> Tensor:
+        return F.avg_pool2d(image, self._reduction, ceil_mode=True)
+
+    def _enlarged(self, small: Tensor) -> Tensor:
+        height, width = self._image.shape[-2:]
+        large = F.interpolate(small, scale_factor=self._reduction, mode="bilinear")
+        return large[..., :height, :width]
+
+
+def _mapped(image: Tensor, tone: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The network's errors depend on orientation, so two looks are averaged."""
+
+    def twice(tile: Tensor) -> Tensor:
+        first, second = (torch.cat(look(x, tone)[:3], 1) for x in (tile, tile.flip(2, 3).mT))
+        return (first + second.flip(2, 3).mT) / 2
+
+    maps = _TILING.apply(twice, image)
+    return maps[:, :1], maps[:, 1:-1], maps[:, -1:]
