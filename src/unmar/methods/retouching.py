@@ -1,0 +1,65 @@
+"""Finishing the fill of dust and scratches, with what shows through them and with grain."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from unmar.damage import Missing
+from unmar.diagnosis.marks import Marks
+from unmar.diagnosis.spotter import tone_of
+from unmar.methods.base import Job, Restored
+from unmar.networks.unet import high_pass
+
+# The RMS error of filling a mark from its surroundings alone.
+_FILL_ERROR = 0.06
+# Where the network gives a mark lower log odds than this, it knows nothing of why pixels were lost.
+_UNSEEN = -4
+# The log odds that a pixel gains by being part of a mark that was found.
+_DECIDED = 1
+# Grain is borrowed from the first of these steps that leads out of the marks.
+_STEPS = (7, 5), (-5, 7), (-7, -5), (5, -7), (23, 17), (-17, 23), (-23, -17), (17, -23)
+
+
+def retouched(job: Job, restored: Restored) -> Restored:
+    """A restoration in which marks were filled as holes, made to use what is left under them."""
+    missing = job.diagnosis.stages.find(Missing)
+    # Nothing of what the user painted over may show through.
+    if not (missing and missing.dust and missing.estimated) or job.diagnosis.scale > 1:
+        return restored
+    y, fill, known = job.image, restored.image, missing.known(job.image)
+    log_odds, veil, error = Marks(y).maps(tone_of((y - fill) * ~known))
+    # What shows through is as noisy or blurred as the input, which the fill's surroundings reveal.
+    spoilt = missing.filled((y - fill).square().mean(1, keepdim=True))
+    variance = error.square() + 4 * F.avg_pool2d(spoilt, 5, 1, 2)
+    trust = _FILL_ERROR**2 / (_FILL_ERROR**2 + variance) * (~known & (log_odds > _UNSEEN))
+    image = fill.lerp(y - (log_odds + _DECIDED).sigmoid() * veil, trust)
+    image = image + _grain(fill, known, job.diagnosis.noise.std) * (1 - trust.square()).sqrt()
+    maps = restored.uncertainty
+    if maps:
+        chance = log_odds.sigmoid()
+        # A mark may be there or not, and what it added is uncertain too.
+        std = (chance * error.square() + chance * (1 - chance) * veil.square()).sqrt()
+        maps = _widened(maps, image, std.where(~known | (chance > 0.05), 0))
+    draws = [draw + (image - fill) for draw in restored.draws]
+    return replace(restored, image=image, uncertainty=maps, draws=draws)
+
+
+def _widened(maps: dict[str, Tensor], image: Tensor, std: Tensor) -> dict[str, Tensor]:
+    return {
+        "lower": maps["lower"].minimum(image - 1.96 * std),
+        "upper": maps["upper"].maximum(image + 1.96 * std),
+        "std": maps["std"].maximum(std),
+    }
+
+
+def _grain(image: Tensor, known: Tensor, std: float) -> Tensor:
+    """For each lost pixel, the fine detail of a known one nearby. Edges are left out."""
+    detail = high_pass(image)
+    detail = detail * (detail.abs().amax(1, keepdim=True) < 3 * std)
+    grain, wanted = torch.zeros_like(image), ~known
+    for step in _STEPS:
+        found = wanted & known.roll(step, (0, 1))
+        grain, wanted = detail.roll(step, (2, 3)).where(found, grain), wanted & ~found
+    return grain
