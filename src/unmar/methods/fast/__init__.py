@@ -11,6 +11,7 @@ from unmar.methods.base import Job, Restored
 from unmar.methods.fast.draws import draw
 from unmar.methods.fast.intervals import intervals
 from unmar.methods.fast.mean import Mean, solve
+from unmar.methods.retouching import retouched
 from unmar.progress import track
 
 # The side of the parts that have kernels of their own, and the taps that those may grow by.
@@ -31,6 +32,7 @@ def restore(job: Job) -> Restored:
             # Local kernels follow a turning camera but have less to go on, so each gets half a say.
             mean = replace(mean, image=(mean.image + _with_local_kernels(job)) / 2)
         restored = _with_extras(job, mean)
+    restored = retouched(job, restored)
     details = {"strength": mean.strength} if job.diagnosis.psf is not None else {}
     return replace(
         restored,
