@@ -25,7 +25,7 @@ class Mix:
     soft: float = 0.3
     close_up: float = 0.16
     shallow_focus: float = 0.12
-    night: float = 0.06
+    night: float = 0.11
     blur: float = 0.4
     radii: tuple[float, float] = (3, 48)
     turning: float = 0.14

@@ -48,8 +48,8 @@ def shallow_focus(dice: Dice, scene: Tensor) -> Tensor:
 
 def at_night(dice: Dice, scene: Tensor) -> Tensor:
     """The scene dimmed, with lamps and glints. Their values are above 1: brighter than white."""
-    lit = dice.white_noise(1) > dice.uniform(3.3, 4.1)
-    strength = (dice.uniform(1, 3.5) + 1.2 * dice.white_noise(1)).exp() * dice.uniform(0.3, 1, 3)
+    lit = dice.white_noise(1) > dice.uniform(3.2, 4.1)
+    strength = (dice.uniform(1, 4.8) + 1.2 * dice.white_noise(1)).exp() * dice.uniform(0.3, 1, 3)
     lamps = softened(lit * strength, dice.log_uniform(0.5, 2)).relu()
     light = dice.uniform(0.08, 0.7) * scene.clamp_min(1e-6) ** dice.uniform(2.2, 4)
     light = light + dice.uniform(0, 15) * (scene - dice.uniform(0.8, 1)).relu()
