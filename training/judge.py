@@ -27,6 +27,10 @@ _SYNTHETIC = 0.4
 _MIX = Mix(close_up=0.12, blur=0.3, noise=0.55, enlarged=0.13, missing=0.18, dust=0.01)
 _LIGHT = Mix(0.05, 0, 0, 0, 0, noise=0.3, levels=(0.002, 0.03), jpeg=0.2, lowest_quality=70)
 _LIGHT = replace(_LIGHT, enlarged=0.02, resampled=0, missing=0.03, later_noise=0, dust=0)
+_SOFT = replace(_LIGHT, close_up=0.65, shallow_focus=0.25, soft=0.6, night=0.06, enlarged=0)
+_SOFT = replace(_SOFT, noise=0.85, levels=(0.003, 0.04), jpeg=0.7, missing=0)
+_SHAKEN = replace(_SOFT, close_up=0.05, shallow_focus=0.08, soft=0.2, night=0.12, blur=1)
+_SHAKEN = replace(_SHAKEN, radii=(3, 20), turning=0.25, light=0.8)
 _CAUTION = {"missing": 0.6, "jpeg": 1, "lowres": 0.5, "blur": 10, "noise": 0.5}
 # For each question: its features, and then the right answer.
 Case = dict[str, list[float]]
@@ -49,12 +53,33 @@ def right_answer(shots: Shots, question: str, proposal: Stage | None) -> float:
 
 
 def example(rng: np.random.Generator, scenes: Scenes, lookalike: bool = False) -> Case:
-    """A `lookalike` is only lightly damaged, since it is there to be mistaken for damage."""
-    scale = int(rng.choice([1, 2, 4], p=[0.86, 0.04, 0.1]))
-    side = int(rng.choice([160, 208, 256, 256, 320])) if scale == 1 else 256
-    mix = _MIX if scale == 1 else replace(_MIX, scale=scale, blur=0.45, later_noise=0.3, jpeg=0.2)
-    mix, side = (_LIGHT, int(rng.choice([224, 288, 400]))) if lookalike else (mix, side)
-    scale = mix.scale
+    """Every question but that of blur, whose search is slow.
+
+    A `lookalike` is only lightly damaged, since it is there to be mistaken for damage.
+    """
+    side, mix = (int(rng.choice([224, 288, 400])), _LIGHT) if lookalike else _anything(rng, _MIX)
+    return _answered(rng, scenes, side, mix, frozenset(KINDS) - {"blur"})
+
+
+def blur_example(rng: np.random.Generator, scenes: Scenes) -> Case:
+    """Mostly the hard cases: a camera's short blur, and its close-ups, which are soft by nature."""
+    kind, side = rng.random(), int(rng.choice([224, 288, 288, 352]))
+    if kind < 0.27:
+        (side, mix), asked = _anything(rng, replace(_MIX, blur=0.5)), frozenset(KINDS)
+    else:
+        mix, asked = _SHAKEN if kind < 0.55 else _SOFT, frozenset({"blur", "jpeg"})
+    return {"blur": _answered(rng, scenes, side, mix, asked).get("blur", [])}
+
+
+def _anything(rng: np.random.Generator, mix: Mix) -> tuple[int, Mix]:
+    if (scale := int(rng.choice([1, 2, 4], p=[0.86, 0.04, 0.1]))) > 1:
+        return 256, replace(mix, scale=scale, blur=0.45, later_noise=0.3, jpeg=0.2)
+    return int(rng.choice([160, 208, 256, 256, 320])), mix
+
+
+def _answered(
+    rng: np.random.Generator, scenes: Scenes, side: int, mix: Mix, asked: frozenset[str]
+) -> Case:
     (shots, image, _), case = one_file(rng, scenes, side, mix), Case()
 
     def decide(question: str, features: Sequence[float], proposal: Stage | None) -> float:
@@ -62,15 +87,13 @@ def example(rng: np.random.Generator, scenes: Scenes, lookalike: bool = False) -
         case[question] = [*map(float, features), answer]
         return answer if question == "noise" else 2 * answer - 1
 
-    # The kernel search takes most of the time, so the question of blur is often left out.
-    asked = frozenset(KINDS) - ({"blur"} if lookalike or rng.random() < 0.7 else set())
-    stages = Damage([Shrinking(scale)] * (scale > 1))
+    stages = Damage([Shrinking(mix.scale)] * (mix.scale > 1))
     diagnose(image, KnownDamage(frozenset(), stages, open=asked), decide=decide)
     return case
 
 
 def _tables(cases: list[Case], device: str) -> dict[str, Tensor]:
-    rows = {name: [case[name] for case in cases if name in case] for name in QUESTIONS}
+    rows = {name: [case[name] for case in cases if case.get(name)] for name in QUESTIONS}
     return {name: torch.tensor(table, device=device) for name, table in rows.items() if table}
 
 
@@ -83,10 +106,10 @@ def train(run: Run) -> None:
     count, (seen, unseen) = run.count(2200), split(run.photographs)
     cases = kept(run, "judge", seen, _SYNTHETIC, count, example)
     cases += kept(run, "lookalike", seen[::3], 1, count // 2, partial(example, lookalike=True))
-    tables = _tables(cases, run.device)
-    held_out = _tables(
-        kept(run, "judge-test", unseen, _SYNTHETIC, -(-count // 8), example), run.device
-    )
+    cases += kept(run, "blur", seen, _SYNTHETIC, -(-count // 2), blur_example)
+    tests = kept(run, "judge-test", unseen, _SYNTHETIC, -(-count // 8), example)
+    tests += kept(run, "blur-test", unseen, _SYNTHETIC, -(-count // 16), blur_example)
+    tables, held_out = _tables(cases, run.device), _tables(tests, run.device)
     network = Judge().to(run.device)
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:

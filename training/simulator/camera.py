@@ -10,7 +10,7 @@ from torch import Tensor
 from training.simulator import marks, optics, sensor, storage
 from training.simulator.dice import Dice, log_uniform
 from training.simulator.filters import grey, rms, unit
-from training.simulator.kernels import kernel
+from training.simulator.kernels import kernel, sweep
 from unmar.blind.pyramid import squared
 from unmar.operators import Convolution, psf
 
@@ -41,6 +41,7 @@ class Mix:
     lowest_quality: int = 5
     missing: float = 0.14
     later_noise: float = 0.1
+    sweeps: float = 0.08
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,8 @@ def _kernels(rng: np.random.Generator, shaken: Tensor, mix: Mix, side: int) -> T
         least = max(mix.radii[0], 2.5 * mix.scale)
         most = max(min(mix.radii[1], side / 5), least + 1)
         while True:
-            found = kernel(rng, 2 * round(log_uniform(rng, least, most)) + 1, stretched=True)
+            size = 2 * round(log_uniform(rng, least, most)) + 1
+            found = sweep(rng, size) if rng.random() < mix.sweeps else kernel(rng, size, True)
             if psf.spread(found)[0] >= _LEAST_SPREAD * max(0.7 * mix.scale, 1):
                 return found
 

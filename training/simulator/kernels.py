@@ -23,6 +23,20 @@ def kernel(rng: np.random.Generator, size: int, stretched: bool = False) -> np.n
         blur = psf.disc(rng.uniform(min(1.8, size / 3), 1.9 + size / 4), size)
     else:
         blur = psf.gaussian(rng.uniform(2.4, 0.9 + size / 10), size)
+    return _through_lens(rng, blur)
+
+
+def sweep(rng: np.random.Generator, size: int) -> np.ndarray:
+    """A gentle arc, which is what most hands draw in a short exposure."""
+    time = np.linspace(-1, 1, 8 * size)
+    bend, swerve = rng.normal(0, [[0.3], [0.1]], (2, 2)) @ [1, 1j]
+    path = (time + bend * time**2 + swerve * time**3) * np.exp(2j * np.pi * rng.random())
+    path -= path.mean()
+    reach = rng.uniform(0.6, 1) * (size // 2 - 1)
+    return _through_lens(rng, psf.exposed(path * reach / np.abs(path).max(), size))
+
+
+def _through_lens(rng: np.random.Generator, blur: np.ndarray) -> np.ndarray:
     blur = ndimage.gaussian_filter(blur, rng.uniform(0.1, 0.75), mode="constant")
     return psf.normalised(psf.trimmed(blur * (blur > 1e-3 * blur.max())))
 

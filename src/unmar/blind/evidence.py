@@ -24,16 +24,27 @@ def implausibility(state: DeconvolutionState) -> Tensor:
     spectrum, rough = _periodic_spectrum(state.blurred), roughness(shape, state.blurred)
     transfer, noise = transfer_function(state.kernel, shape), state.noise**2
     gain, power = transfer.abs().square(), spectrum.abs().square()
-    filled = gain + _ZERO_FILL * gain.mean((2, 3), keepdim=True)
-    fits = [_whittle(power, filled / (rough + 1e-4) ** slope, noise) for slope in (1, 1.25, 1.5)]
-
     damping = rough * (noise + 0.004**2) / 0.06**2
     sharp = torch.fft.irfft2(spectrum * transfer.conj() / (gain + damping), shape)
     inside = slice(state.kernel.shape[-1] // 4 + 1, -(state.kernel.shape[-1] // 4) - 1)
     energy = gradients(sharp)[..., inside, inside].square().mean(1, keepdim=True) + 1e-12
     local = F.avg_pool2d(energy, 3, 1) / energy.mean((2, 3), keepdim=True)
     evenness = _SPARSITY_WEIGHT * (local + 0.05).log().mean((1, 2, 3))
-    return torch.stack([torch.stack(fits).amin(0), evenness])
+    return torch.stack([_spectral_fit(power, gain, rough, noise), evenness])
+
+
+def softest_fit(state: DeconvolutionState, width: float) -> Tensor:
+    """The spectral term of the best round Gaussian of about that standard deviation, on average."""
+    rough, noise = roughness(state.blurred.shape[-2:], state.blurred), state.noise**2
+    power = _periodic_spectrum(state.blurred).abs().square()
+    gains = (torch.exp(-rough * (share * width) ** 2)[None, None] for share in (0.6, 1, 1.5))
+    return torch.stack([_spectral_fit(power, gain, rough, noise).mean() for gain in gains]).min()
+
+
+def _spectral_fit(power: Tensor, gain: Tensor, rough: Tensor, noise: Tensor) -> Tensor:
+    filled = gain + _ZERO_FILL * gain.mean((2, 3), keepdim=True)
+    fits = [_whittle(power, filled / (rough + 1e-4) ** slope, noise) for slope in (1, 1.25, 1.5)]
+    return torch.stack(fits).amin(0)
 
 
 def _whittle(power: Tensor, form: Tensor, noise: Tensor) -> Tensor:

@@ -1,14 +1,16 @@
 """Estimating an unknown blur kernel, from coarse to fine."""
 
 from dataclasses import dataclass, replace
+from math import ceil
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from unmar.blind.evidence import implausibility
+from unmar.blind.evidence import implausibility, softest_fit
 from unmar.blind.ink import has_plain_ground, kernel_from_ink
+from unmar.blind.kernel_fit import neighbourhood
 from unmar.blind.kernel_network import DeconvolutionState, KernelNetwork
 from unmar.blind.l0 import refine_with_l0_edges
 from unmar.blind.noise import LEAST_NOISE
@@ -19,9 +21,13 @@ from unmar.operators import psf
 from unmar.progress import track
 
 LARGEST_RADIUS = 50
+# The shorter side, and the most of the longer side, of a view in which long kernels are sought.
+VIEW = 280, 384
 # The search starts from a dot, a disc and these lines: (length over the coarsest support, angle).
 _STARTS = [(0.65, angle) for angle in (0, 45, 90, 135)] + [(0.4, angle) for angle in (22, 112)]
-_COARSE_ROUNDS = 5
+_COARSE_ROUNDS, _ARCS = 5, 8
+# A search for a long kernel is tried so many times, while its log error ratio is above this.
+_TRIES, _FAILED = 4, 0.85
 _DOT = np.ones((1, 1))
 # A rival that beats the network's kernel is about this good, whatever the network feared.
 _RIVAL_LOG_ERROR_RATIO = 0.1
@@ -50,15 +56,19 @@ SEARCH = {
 class Estimate:
     """A kernel, and its gain over no blur in each term of the log evidence per pixel.
 
-    `log_error_ratio` is the network's forecast of how much worse than the true kernel it will
-    restore. `gamma` is 1 if the kernel acts on the stored values, and otherwise decodes them.
+    `shape_gain` is its gain in the spectral term over the best round Gaussian, which is all that
+    a soft lens would show. `log_error_ratio` is the network's forecast of how much worse than the
+    true kernel it will restore. `gamma` is 1 if the kernel acts on the stored values, and
+    otherwise decodes them. If the camera `rolls`, the kernel is the one in the middle.
     """
 
     psf: np.ndarray
     spectral_gain: float
     sparsity_gain: float
+    shape_gain: float
     log_error_ratio: float
     gamma: float = 1.0
+    rolls: bool = False
 
     @property
     def advantage(self) -> float:
@@ -85,7 +95,33 @@ def estimate_kernel(image: Tensor, noise: float) -> Estimate:
     rough = _searched(Pyramid(wide, level, radius // 2)).kernel
     state = replace(pyramid.enter(0.5), kernel=rough)
     for scale in 0.5, *pyramid.scales[-2:]:
-        state = _after(3, pyramid.enter(scale, state))
+        state = after_rounds(3, pyramid.enter(scale, state))
+    return _concluded(state, region, noise)
+
+
+def rough_kernel(view: Tensor, noise: float) -> np.ndarray:
+    """The kernel of a reduced view, which may reach a seventh of the way across it."""
+    level, found = view.new_tensor(max(noise, LEAST_NOISE)), []
+    # The network's faults depend on orientation, so a search that failed is tried turned round.
+    for turns in range(_TRIES):
+        state = _searched(Pyramid(view.rot90(turns, (2, 3)), level, largest_radius(view)), _ARCS)
+        assert state.log_errors is not None
+        found.append((float(state.log_errors[0, 1]), state.kernel.rot90(-turns, (2, 3))))
+        if found[-1][0] < _FAILED:
+            break
+    _, kernel = min(found, key=lambda pair: pair[0])
+    clear = kernel * neighbourhood(kernel, reach=1)
+    return psf.normalised(psf.trimmed(clear[0, 0].cpu().numpy()))
+
+
+def detailed_kernel(image: Tensor, noise: float, rough: np.ndarray, zoom: float) -> Estimate:
+    """Refine the kernel that a view `zoom` times smaller gave."""
+    radius = max(rough.shape) // 2 + 2
+    region = image[(..., *busiest(image, max(REGION, 7 * ceil(radius * zoom))))]
+    pyramid = Pyramid(region, image.new_tensor(noise), ceil(radius * zoom))
+    state = _with_kernels(pyramid.enter(1 / zoom), [rough])
+    for scale in [1 / zoom, *(s for s in pyramid.scales if s > 1.15 / zoom or s == 1)]:
+        state = after_rounds(2, pyramid.enter(scale, state))
     return _concluded(state, region, noise)
 
 
@@ -96,12 +132,12 @@ def likeliest(shapes: list[np.ndarray], region: Tensor, noise: float) -> Estimat
     state = _with_kernels(pyramid.enter(1), [psf.normalised(shape) for shape in shapes])
     state = replace(state, kernel=centred(state.kernel, radius))
     state = state.select(implausibility(state)[0].argmin()[None])
-    return _concluded(_after(5, state), region, noise)
+    return _concluded(after_rounds(5, state), region, noise)
 
 
-def _searched(pyramid: Pyramid) -> DeconvolutionState:
+def _searched(pyramid: Pyramid, arcs: int = 0) -> DeconvolutionState:
     """Refine several kernels side by side, and drop the least plausible as the scale gets finer."""
-    state = starts(pyramid.enter(pyramid.scales[0]))
+    state = starts(pyramid.enter(pyramid.scales[0]), arcs)
     for level, scale in enumerate(track(pyramid.scales, "estimating the blur")):
         rounds = _COARSE_ROUNDS
         if level and (plan := SEARCH.get(len(pyramid.scales) - 1 - level)):
@@ -109,11 +145,11 @@ def _searched(pyramid: Pyramid) -> DeconvolutionState:
             state = resized(pyramid.enter(scale, _best(state, plan.keep)), zooms)
         elif level:
             state = pyramid.enter(scale, state)
-        state = _after(rounds, state)
+        state = after_rounds(rounds, state)
     return _best(state, 1)
 
 
-def _after(rounds: int, state: DeconvolutionState) -> DeconvolutionState:
+def after_rounds(rounds: int, state: DeconvolutionState) -> DeconvolutionState:
     network = weights.shipped(KernelNetwork, "kernel").to(state.kernel.device)
     for _ in range(rounds):
         state = network(state)
@@ -137,7 +173,8 @@ def _concluded(state: DeconvolutionState, region: Tensor, noise: float) -> Estim
     log_error_ratio = log_error_ratio if best == 1 else min(log_error_ratio, _RIVAL_LOG_ERROR_RATIO)
     kernel = centred(rivals.kernel[best, None], state.kernel.shape[-1] // 2)[0, 0].cpu().numpy()
     spectral, sparsity = (scores[:, 0] - scores[:, best]).tolist()
-    return Estimate(psf.normalised(psf.trimmed(kernel)), spectral, sparsity, log_error_ratio)
+    shape = float(softest_fit(state, min(psf.spread(kernel))) - scores[0, best])
+    return Estimate(psf.normalised(psf.trimmed(kernel)), spectral, sparsity, shape, log_error_ratio)
 
 
 def _with_rivals(state: DeconvolutionState) -> DeconvolutionState:
@@ -156,9 +193,12 @@ def _with_kernels(state: DeconvolutionState, kernels: list[np.ndarray]) -> Decon
     return replace(copies, kernel=squared(kernels, state.kernel.shape[-1]).to(state.kernel))
 
 
-def starts(state: DeconvolutionState) -> DeconvolutionState:
+def starts(state: DeconvolutionState, arcs: int = 0) -> DeconvolutionState:
+    """A dot, a disc, lines and, for long shake that has had time to turn, so many arcs."""
     size = state.kernel.shape[-1]
     lines = [psf.line(share * size, angle, size) for share, angle in _STARTS]
+    arc = size / 4 * np.exp(1j * np.linspace(-1.3, 1.3, 8 * size))
+    lines += [psf.exposed((arc - arc.mean()) * 1j ** (4 * n / arcs), size) for n in range(arcs)]
     return _with_kernels(state, [_DOT, psf.disc(size / 4, size), *lines])
 
 
@@ -189,6 +229,8 @@ def refine_kernel(blurred: Tensor, sharp: Tensor, kernel: np.ndarray, noise: flo
         kernel=squared([kernel], 2 * radius + 1).to(blurred),
         rounds=1,
     )
-    refined = centred(refine_with_l0_edges(_after(1, state)).kernel, radius)[0, 0].cpu().numpy()
+    refined = (
+        centred(refine_with_l0_edges(after_rounds(1, state)).kernel, radius)[0, 0].cpu().numpy()
+    )
     taps = (slice(radius - n // 2, radius + n // 2 + 1) for n in kernel.shape)
     return psf.normalised(refined[tuple(taps)])

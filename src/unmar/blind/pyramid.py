@@ -57,6 +57,11 @@ def centred(kernel: Tensor, radius: int, zoom: float = 1) -> Tensor:
     return unit_sum(resampled(kernel, shape, zoom, centroid(kernel), "zeros").relu())
 
 
+def magnified(kernel: Tensor, zoom: float) -> Tensor:
+    """Like `centred`, in a square that grows with it."""
+    return centred(kernel, ceil(zoom * (kernel.shape[-1] // 2 + 1)), zoom)
+
+
 def squared(kernels: list[np.ndarray], size: int) -> Tensor:
     """(count, 1, size, size): each kernel in the middle of a square that is at least as large."""
     margins = [[((size - n) // 2, (size - n + 1) // 2) for n in k.shape] for k in kernels]

@@ -7,9 +7,17 @@ from unmar.damage.missing import Missing
 from unmar.damage.noise import Noise
 from unmar.damage.shrinking import Shrinking
 from unmar.damage.stage import KINDS, Damage, Stage
+from unmar.damage.varying_blur import VaryingBlur
 
 # In the order in which a diagnosis takes them to have happened.
-STAGES: tuple[type[Stage], ...] = Shrinking, Blur, Enlargement, Compression, Missing
+STAGES: tuple[type[Stage], ...] = (
+    Shrinking,
+    Blur,
+    VaryingBlur,
+    Enlargement,
+    Compression,
+    Missing,
+)
 
 
 def in_order(*stages: Stage | None) -> Damage:
@@ -28,5 +36,6 @@ __all__ = [
     "Noise",
     "Shrinking",
     "Stage",
+    "VaryingBlur",
     "in_order",
 ]

@@ -8,12 +8,13 @@ import numpy as np
 from torch import Tensor
 
 from unmar.blind.kernel import refine_kernel
+from unmar.blind.pyramid import magnified, squared
 from unmar.damage.stage import Stage
 from unmar.errors import InputError
-from unmar.operators import Convolution
+from unmar.operators import Convolution, Operator
 from unmar.operators.base import Shape
 from unmar.operators.gamma import from_light, to_light
-from unmar.operators.psf import spread
+from unmar.operators.psf import normalised, spread, trimmed
 from unmar.tiling import Window
 
 _BROAD_AREA = 700
@@ -26,6 +27,7 @@ class Blur(Stage):
     `psf` is in the pixels that were recorded: the input's, or the smaller image's that it was
     enlarged from. If it was `estimated`, `log_error_ratio` is the forecast of how much worse than
     the true kernel it will restore, and `log_odds` are those that there is any blur.
+    A very long or broad blur is estimated and undone on an image `reduction` times smaller.
     `operator` is the convolution alone.
     """
 
@@ -35,17 +37,20 @@ class Blur(Stage):
     estimated: bool = False
     log_error_ratio: float = 0.0
     log_odds: float = 8.0
+    reduction: int = 1
     kind = "blur"
 
     def __post_init__(self) -> None:
         if not (1 <= self.gamma <= 4 and isfinite(self.log_error_ratio + self.log_odds)):
             raise InputError("a blur's gamma must be from 1 to 4, and its forecasts finite")
+        if self.reduction not in range(1, max(self.psf.shape) + 1):
+            raise InputError("a blur's reduction must be a whole number, and at most its length")
 
     @classmethod
     def none(cls) -> Self:
         return cls(np.ones((1, 1)))
 
-    def operator(self, shape: Shape) -> Convolution:
+    def operator(self, shape: Shape) -> Operator:
         seen = [n - lost for n, lost in zip(shape, self.margin, strict=True)]
         return Convolution(self.psf, seen, self.boundary)
 
@@ -54,6 +59,11 @@ class Blur(Stage):
 
     def cropped(self, window: Window) -> Self:
         return replace(self, boundary="unknown")
+
+    def magnified(self, zoom: float, frame: Shape) -> Self:
+        """The same blur, in a picture of shape `frame` that is `zoom` times larger."""
+        kernel = magnified(squared([self.psf], max(self.psf.shape) | 1), zoom)[0, 0].numpy()
+        return replace(self, psf=normalised(trimmed(kernel)), reduction=1)
 
     def refitted(self, data: Tensor, scene: Tensor, noise: float) -> Self:
         return replace(self, psf=refine_kernel(data, scene, self.psf, noise))
@@ -75,19 +85,19 @@ class Blur(Stage):
         return before + max(self.psf.shape)
 
     @property
-    def is_broad(self) -> bool:
-        """Whether the kernel spreads light over hundreds of pixels, as heavy defocus does.
+    def can_be_refitted(self) -> bool:
+        """Not if the kernel spreads light over hundreds of pixels, as heavy defocus does.
 
         It then has more taps than its smooth image can settle.
         """
-        return bool(np.square(self.psf).sum() < 1 / _BROAD_AREA)
+        return bool(np.square(self.psf).sum() >= 1 / _BROAD_AREA)
 
     def record(self) -> dict[str, Any]:
         length, width = (round(12**0.5 * std, 3) for std in spread(self.psf))
         return {"length": length, "width": width, "gamma": self.gamma}
 
     def __str__(self) -> str:
-        length, width, _ = self.record().values()
+        length, width, *_ = self.record().values()
         if not self.is_effective:
             return "blur that is too slight to measure"
         if width > 0.8 * length:

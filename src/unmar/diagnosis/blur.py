@@ -1,54 +1,165 @@
 """Proposing a blur, with the features by which the judge weighs it."""
 
-from math import asinh, log
+from dataclasses import dataclass, replace
+from math import asinh, ceil, log
 
+import numpy as np
 from torch import Tensor
+from torch.nn import functional as F
 
-from unmar.blind.kernel import estimate_kernel
+from unmar.blind.field import tilted_field
+from unmar.blind.kernel import VIEW, Estimate, detailed_kernel, estimate_kernel, rough_kernel
 from unmar.blind.light import select_gamma
 from unmar.blind.regions import REGION, busiest
-from unmar.damage import Blur, Compression, Noise
+from unmar.blind.sweep import Motion, rolled_field, steady_motion
+from unmar.damage import Blur, Compression, Noise, VaryingBlur
 from unmar.damage.noise import VISIBLE_NOISE
-from unmar.diagnosis.inspector import to_level
+from unmar.diagnosis.inspector import inspect, to_level
+from unmar.diagnosis.judge import QUESTIONS
 from unmar.operators.psf import spread
 from unmar.priors import Hint, load_prior
 
-# Below these log odds from the inspector, the kernel search would not be worth its time.
-_WORTH_A_SEARCH = -2.0
+# Below these log odds from the inspector, a search would not be worth its time.
+_WORTH_A_SEARCH, _WORTH_A_LOOK, _WORTH_A_WIDE_SEARCH = -2.0, -4.0, -1.0
 # A kernel with a smaller standard deviation, in pixels, is a lens's ordinary softness.
 _LEAST_SPREAD = 0.8
 _LEAST_NOISE = 0.003
+# A view is searched if it is at least this much smaller than the image, and its kernel is used if
+# that has at least this standard deviation in the view's pixels.
+_LEAST_ZOOM, _WELL_SEEN = 2.4, 2.2
+# The area and the length of the largest kernel that is undone at full size.
+_FULL_SIZE_AREA, _FULL_SIZE_LENGTH = 400, 110
+# Motion is sought in a view whose shorter side is at most about this long.
+_MOTION_SIDE = 560
 
 
-def find_blur(
-    image: Tensor,
-    seen: float,
-    noise: Noise,
-    compression: Compression | None,
-    is_stated: bool,
-    is_enlarged: bool,
-    is_resized: bool,
-) -> tuple[Blur | None, list[float]]:
+@dataclass(frozen=True)
+class Subject:
+    """The image to examine, and what else is wrong with it.
+
+    It `is_enlarged` if it holds the samples of an enlargement, and `is_resized` if the result
+    will be larger than it for that or any other reason.
+    """
+
+    image: Tensor
+    noise: Noise
+    compression: Compression | None
+    is_enlarged: bool = False
+    is_resized: bool = False
+
+    def reduced(self, times: int) -> "Subject":
+        if times == 1:
+            return self
+        noise = Noise(self.noise.as_white / times)
+        return replace(self, image=F.avg_pool2d(self.image, times), noise=noise, compression=None)
+
+    def cleaned(self, side: int) -> tuple[Tensor, float]:
+        """Its busiest region without any grain, and the white noise that is left."""
+        region, noise = self.image[(..., *busiest(self.image, side))], self.noise
+        if noise.is_white or self.is_enlarged or noise.std <= VISIBLE_NOISE:
+            return region, max(noise.as_white, _LEAST_NOISE)
+        jpeg_error = self.compression.typical_error if self.compression else 0
+        region = load_prior().refine(
+            region, noise.std, Hint.of_camera(region, noise.grain, jpeg_error)
+        )
+        return region, max(noise.remnant, _LEAST_NOISE)
+
+
+def find_blur(subject: Subject, seen: float, is_stated: bool) -> tuple[Blur | None, list[float]]:
     """`seen` is the inspector's log odds of blur."""
-    features = [seen / 4, to_level(noise.std) / 2]
-    if seen < _WORTH_A_SEARCH and not is_stated:
-        return None, [*features, *[0] * 6]
-    region, level = image[(..., *busiest(image, 2 * REGION))], noise.as_white
-    if not (noise.is_white or is_enlarged) and noise.std > VISIBLE_NOISE:
-        hint = Hint.of_camera(region, noise.grain, compression.typical_error if compression else 0)
-        region, level = load_prior().refine(region, noise.std, hint), noise.remnant
-    level = max(level, _LEAST_NOISE)
-    estimate = estimate_kernel(region, level)
-    if not is_resized:
-        estimate = select_gamma(region, level, estimate, noise.is_from_camera)
-    longest, shortest = spread(estimate.psf)
+    features = [seen / 4, to_level(subject.noise.std) / 2]
+    if seen < _WORTH_A_LOOK and not is_stated:
+        return None, _padded(features)
+    times = ceil(min(subject.image.shape[-2:]) / _MOTION_SIDE)
+    motion = steady_motion(subject.reduced(times).image)
+    features += [asinh(motion.moving), asinh(2 * motion.rolling)]
+    if seen < _WORTH_A_SEARCH and not (is_stated or motion.may_roll):
+        return None, _padded(features)
+
+    blur, estimate = _uniform(subject)
+    if not subject.is_resized:
+        blur, estimate = _varying(subject, blur, estimate, motion, times)
+    longest, shortest = _spreads(blur)
     features += [1, asinh(5 * estimate.spectral_gain), asinh(5 * estimate.sparsity_gain)]
     features += [min(estimate.log_error_ratio, 1), log(longest + 0.3), log(shortest + 0.3)]
-    found = Blur(
-        estimate.psf, estimate.gamma, estimated=True, log_error_ratio=estimate.log_error_ratio
-    )
-    return found, features
+    features += [asinh(20 * estimate.shape_gain), blur.gamma != 1, estimate.rolls]
+    return blur, features
 
 
-def is_visible(blur: Blur | None) -> bool:
-    return blur is not None and spread(blur.psf)[0] >= _LEAST_SPREAD
+def is_visible(blur: Blur | None, least: float = _LEAST_SPREAD) -> bool:
+    return blur is not None and _spreads(blur)[0] >= least
+
+
+def _uniform(subject: Subject) -> tuple[Blur, Estimate]:
+    """One kernel for the whole image."""
+    times, long = 1, _long_kernel(subject)
+    if long:
+        rough, zoom = long
+        sizes = (
+            (np.square(rough).sum() * _FULL_SIZE_AREA) ** -0.5,
+            max(rough.shape) / _FULL_SIZE_LENGTH,
+        )
+        times = min(max(round(zoom * max(sizes)), 1), int(zoom))
+    region, level = subject.reduced(times).cleaned(2 * REGION)
+    if long:
+        estimate = detailed_kernel(region, level, rough, zoom / times)
+    else:
+        estimate = estimate_kernel(region, level)
+    if not subject.is_resized:
+        estimate = select_gamma(region, level, estimate, subject.noise.is_from_camera)
+    blur = Blur(estimate.psf, estimate.gamma, "unknown", True, estimate.log_error_ratio)
+    return _at_full_size(blur, times, subject), estimate
+
+
+def _long_kernel(subject: Subject) -> tuple[np.ndarray, float] | None:
+    """The kernel in the smallest view that shows it well, and how much smaller that view is."""
+    image = subject.image
+    zoom = min(image.shape[-2:]) / VIEW[0]
+    while zoom >= _LEAST_ZOOM:
+        window = image[(..., *busiest(image, ceil(zoom * VIEW[1])))]
+        view = F.interpolate(window, scale_factor=1 / zoom, mode="bicubic", antialias=True)
+        if inspect(view.clamp(0, 1)).blur > _WORTH_A_WIDE_SEARCH:
+            rough = rough_kernel(view, subject.noise.as_white / zoom)
+            if spread(rough)[0] >= _WELL_SEEN:
+                return rough, zoom
+        zoom /= 2
+    return None
+
+
+def _varying(
+    subject: Subject, blur: Blur, estimate: Estimate, motion: Motion, times: int
+) -> tuple[Blur, Estimate]:
+    """A field of kernels, if one explains the image better."""
+
+    def scaled(times: int) -> tuple[Tensor, float, np.ndarray]:
+        small = subject.reduced(times)
+        kernel = blur.psf if times == 1 else blur.magnified(1 / times, ()).psf
+        return small.image, max(0.7 * small.noise.std, _LEAST_NOISE), kernel
+
+    if motion.may_roll and (rolled := rolled_field(*scaled(times), motion)):
+        field, estimate = rolled
+        blur = replace(blur, gamma=estimate.gamma, log_error_ratio=estimate.log_error_ratio)
+    elif (
+        not blur.can_be_refitted
+        or (field := tilted_field(*scaled(times := blur.reduction))) is None
+    ):
+        return blur, estimate
+    varying = VaryingBlur.of(field, subject.image.shape[-2:], replace(blur, reduction=1))
+    return replace(_at_full_size(varying, times, subject), reduction=blur.reduction), estimate
+
+
+def _at_full_size(blur: Blur, times: int, subject: Subject) -> Blur:
+    if times == 1:
+        return blur
+    return replace(blur.magnified(times, tuple(subject.image.shape[-2:])), reduction=times)
+
+
+def _spreads(blur: Blur) -> tuple[float, float]:
+    """Along and across the kernel, on average over the frame."""
+    kernels = blur.psf[None] if blur.kernels is None else np.concatenate(list(blur.kernels))
+    longest, shortest = np.mean([spread(kernel) for kernel in kernels], 0)
+    return float(longest), float(shortest)
+
+
+def _padded(features: list[float]) -> list[float]:
+    return features + [0] * (QUESTIONS["blur"] - len(features))

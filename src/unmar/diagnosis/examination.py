@@ -23,7 +23,7 @@ from unmar.damage import (
     Stage,
     in_order,
 )
-from unmar.diagnosis.blur import find_blur, is_visible
+from unmar.diagnosis.blur import Subject, find_blur, is_visible
 from unmar.diagnosis.enlargement import find_enlargement
 from unmar.diagnosis.findings import Diagnosis, KnownDamage
 from unmar.diagnosis.inspector import Impression, from_level, inspect, to_level
@@ -39,7 +39,6 @@ from unmar.diagnosis.mask import (
     variety,
 )
 from unmar.errors import InputError
-from unmar.operators.psf import spread
 
 # The answer to a question, given its features and the stage that an estimator proposed.
 Decide = Callable[[str, Sequence[float], Stage | None], float]
@@ -210,9 +209,8 @@ class _Examination:
         is_stated = stated == inf
         seen = self._seen_blur(image, max(image.shape) if is_stated else _VIEWING_SIDE)
         is_resized = bool(enlargement or self.known.stages.find(Shrinking))
-        found, features = find_blur(
-            image, seen, noise, compression, is_stated, bool(enlargement), is_resized
-        )
+        subject = Subject(image, noise, compression, bool(enlargement), is_resized)
+        found, features = find_blur(subject, seen, is_stated)
         evidence = self._evidence("blur", features, found if is_visible(found) else None)
         self.odds["blur"] = self.known.log_odds("blur", evidence)
         if not found or (evidence <= 0 and not is_stated):
@@ -220,7 +218,7 @@ class _Examination:
         found = replace(found, boundary=self.known.boundary, log_odds=evidence)
         if not is_stated:
             return found
-        if not is_visible(found) or (evidence < -_USERS_WORD and spread(found.psf)[0] < 2):
+        if not is_visible(found) or (evidence < -_USERS_WORD and not is_visible(found, 2)):
             return Blur.none()
         return replace(found, log_odds=evidence + _USERS_WORD)
 

@@ -44,7 +44,9 @@ class Job:
         """Whether a kernel was estimated here, on the output's own pixels, and can be improved."""
         blur = self.diagnosis.stages.effective.find(Blur)
         is_resized = "lowres" in self.diagnosis.stages.kinds
-        return bool(blur and not (blur.is_broad or is_resized or self.known.stages.find(Blur)))
+        return bool(
+            blur and blur.can_be_refitted and not (is_resized or self.known.stages.find(Blur))
+        )
 
     def with_stages(self, stages: Damage) -> "Job":
         return replace(self, diagnosis=replace(self.diagnosis, stages=stages))

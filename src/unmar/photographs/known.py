@@ -7,8 +7,9 @@ from scipy import ndimage
 from torch import Tensor
 
 from unmar import inputs
-from unmar.damage import Blur, Missing, Shrinking, in_order
+from unmar.damage import Blur, Missing, Shrinking, VaryingBlur, in_order
 from unmar.diagnosis import KnownDamage
+from unmar.errors import InputError
 from unmar.files.encoding import Encoding
 from unmar.options import Options
 
@@ -19,6 +20,11 @@ def known_damage(
     """All but the painted mask, and that mask. NaN pixels count as missing."""
     known = options.saved or KnownDamage(options.kinds)
     saved, lost = known.stages.find(Blur), known.stages.find(Missing)
+    if isinstance(saved, VaryingBlur) and saved.frame != image.shape[-2:]:
+        raise InputError(
+            f"the operator's blur varies over an image of {saved.frame[1]} x {saved.frame[0]} px, "
+            "so it suits no other size"
+        )
     kernel = saved.psf if saved else next(iter(options.psfs), None)
     taps, boundary = inputs.psf(kernel, tuple(image.shape[-2:])), options.boundary
     reused = lost.mask if lost and not lost.estimated else None

@@ -62,7 +62,7 @@ def context(
     seen: Measurement, shrinking: Shrinking | None, misfit: float, drift: float, residual: Tensor
 ) -> Tensor:
     blur = seen.blur or Blur.none()
-    length, width, _ = blur.record().values()
+    length, width, *_ = blur.record().values()
     values = [
         seen.blur is not None,
         min(blur.log_odds, 8) / 4 if seen.blur else 0,

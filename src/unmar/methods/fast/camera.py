@@ -6,10 +6,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from unmar.methods.fast.observations import Linear
-from unmar.operators import Chain, Convolution, Mask, Operator
+from unmar.methods.fast.observations import Linear, nearest
+from unmar.operators import Chain, Convolution, KernelField, Mask, Operator
 from unmar.operators.gamma import GAMMA, from_light, to_light
-from unmar.solvers import proximal
 from unmar.solvers.lucy import richardson_lucy
 
 _NEARLY_WHITE, _WHITE, _FAINT_SPILL = 0.97, 0.985, 0.01
@@ -35,7 +34,7 @@ class InLight(Linear):
         # The misfit is the camera's, and the step that mends it is the linear model's. Solving in
         # light instead would flood the shadows with the highlights' noise.
         x, operator = self._richardson_lucy(x, 4), self._unspoilt
-        return proximal(operator, operator(x) + self.residual(x), x, self._weight(sigma))
+        return nearest(operator, operator(x) + self.residual(x), x, self._weight(sigma))
 
     def residual(self, x: Tensor) -> Tensor:
         light = self.operator(to_light(x, self.gamma))
@@ -66,7 +65,7 @@ class InLight(Linear):
     def _unspoilt(self) -> Operator:
         """The blur, less the pixels that a clipped highlight's unknown light has reached."""
         blur = self._parts[0]
-        assert isinstance(blur, Convolution)
+        assert isinstance(blur, Convolution | KernelField)
         clipped = (self.y >= _WHITE).any(1)[0].to(self.y)
         reached = Convolution(blur.psf, clipped.shape, "zero")(clipped) > _FAINT_SPILL
         # On white paper that would leave nothing, and paper is hardly brighter than white.

@@ -1,7 +1,7 @@
 """What a measurement says about the clean image, in the form that reverse diffusion needs."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from math import inf
 from typing import Protocol
 
@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unmar.operators import Chain, Convolution, Downsample, Jpeg, Operator
+from unmar.operators import Chain, Convolution, Downsample, Jpeg, KernelField, Operator
 from unmar.operators.jpeg import block_dct, block_idct
 from unmar.solvers import proximal
 from unmar.solvers.edges import sharpened
+from unmar.solvers.proximal import local_wiener
 
 # The denoiser's error is smaller than its sigma and not white, so the data count for more.
 _PRIOR_WEIGHT = 0.3
@@ -75,14 +76,10 @@ class Linear:
         return self._falling(6 if "blur" in self.kinds else 4)
 
     def data_step(self, x: Tensor, sigma: float) -> Tensor:
-        # Each step goes on from the last one's border, so blur alone needs few iterations.
-        solve = (
-            partial(proximal, iterations=12) if isinstance(self.operator, Convolution) else proximal
-        )
-        return solve(self.operator, self.y, x, self._weight(sigma))
+        return nearest(self.operator, self.y, x, self._weight(sigma))
 
     def agreeing(self, x: Tensor, mean: Tensor, sigma: float) -> Tensor:
-        return proximal(self.operator, self.operator(mean), x, (self.noise / (3 * sigma)) ** 2)
+        return nearest(self.operator, self.operator(mean), x, (self.noise / (3 * sigma)) ** 2)
 
     def for_refitting(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The data and an estimate, as the blur relates them. Gaps hold the prediction."""
@@ -110,6 +107,17 @@ class Linear:
         """
         blur = self.operator
         return blur if isinstance(blur, Convolution) and blur.boundary == "periodic" else None
+
+
+def nearest(operator: Operator, y: Tensor, x: Tensor, weight: float) -> Tensor:
+    """The proximal step, as exactly as one step of several needs it."""
+    first = operator.parts[0] if isinstance(operator, Chain) else operator
+    if isinstance(first, KernelField) and first.boundary == "unknown":
+        return local_wiener(operator, y, x, weight)
+    # Each step goes on from the last one's border, so blur alone needs few iterations.
+    return proximal(
+        operator, y, x, weight, iterations=12 if isinstance(operator, Convolution) else 30
+    )
 
 
 class Quantised:

@@ -1,0 +1,44 @@
+"""Undoing a very long or broad blur on a smaller copy of the image.
+
+Such blur leaves no fine detail that a camera's file still holds. Seeking it at full size would
+only lift the camera's own smoothing and compression into mottle, at several times the cost.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from torch import Tensor
+
+from unmar.damage import KINDS, Blur, Damage, Noise
+from unmar.diagnosis import KnownDamage
+from unmar.methods.base import Job, Restored
+from unmar.operators import Resize
+
+
+def restore(job: Job, blur: Blur, method: Callable[[Job], Restored]) -> Restored:
+    """Any other damage is undone at full size. What deblurring changes is enlarged and added."""
+    others = job.with_stages(job.diagnosis.stages.only(set(KINDS) - {"blur"}))
+    cleaned, times = method(replace(others, draws=0)), blur.reduction
+    shape = cleaned.image.shape[-2:]
+    frame = tuple(max(round(n / times), 1) for n in shape)
+    small = Resize(shape, frame)(cleaned.image)
+    noise = job.diagnosis.noise
+    level = (noise.remnant if cleaned.details.get("denoised") else noise.as_white) / times
+    stages = Damage([blur.magnified(1 / times, frame)])
+    diagnosis = replace(job.diagnosis, stages=stages, noise=Noise(level), compression=None)
+    known = KnownDamage(stages=job.known.stages.only({"blur"}), boundary=job.known.boundary)
+    deblurred = method(replace(job, image=small, diagnosis=diagnosis, known=known))
+
+    def added(result: Tensor) -> Tensor:
+        return cleaned.image + Resize(frame, shape, "lanczos")(result - small)
+
+    image, maps = added(deblurred.image), {}
+    if job.uncertainty:
+        # The two errors lie at different scales, so they are independent.
+        coarse, fine = deblurred.resized(shape), cleaned.uncertainty
+        maps["std"] = coarse.uncertainty["std"].hypot(fine["std"])
+        for name, side in ("lower", -1), ("upper", 1):
+            widths = coarse.uncertainty[name] - coarse.image, fine[name] - cleaned.image
+            maps[name] = image + side * widths[0].hypot(widths[1])
+    details = deblurred.details | {"denoised": cleaned.details.get("denoised", False)}
+    return Restored(image, None, maps, details, [added(draw) for draw in deblurred.draws])
