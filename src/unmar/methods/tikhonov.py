@@ -1,7 +1,5 @@
 """Tikhonov regularisation of first differences: linear, and with nothing learned."""
 
-import torch
-
 from unmar import solvers
 from unmar.methods import tiles
 from unmar.methods.base import Job, Restored
@@ -15,9 +13,8 @@ def restore(job: Job) -> Restored:
     """The parameter is chosen on one window: by GCV, or to match a noise level that is known."""
     if job.is_clean:
         return Restored(job.image)
-    # GCV assumes white noise, and would keep a JPEG's artefacts as detail. It would also count
-    # missing pixels as data that are fitted perfectly.
-    is_plain = job.diagnosis.compression is None and "missing" not in job.diagnosis.stages.kinds
+    # GCV assumes white noise, and would keep a JPEG's artefacts as detail.
+    is_plain = job.diagnosis.compression is None
     rule = "gcv" if job.known.noise is None and is_plain else "discrepancy"
     pilot = tiles.pilot(job)
     whole = measure(pilot)
@@ -38,7 +35,4 @@ def restore(job: Job) -> Restored:
 def _solve(measurement: Measurement, alpha: float | str, boundary: str) -> solvers.Regularised:
     operator, y = measurement.operator, measurement.data
     smoothness = Differences(operator.input_shape, boundary)
-    seen = float(measurement.stages.only({"missing"})(torch.ones_like(y)).mean())
-    return solvers.tikhonov(
-        operator, y, alpha, smoothness, measurement.noise * seen**0.5, tolerance=1e-4
-    )
+    return solvers.tikhonov(operator, y, alpha, smoothness, measurement.noise, tolerance=1e-4)

@@ -127,6 +127,8 @@ class _Path:
         penalty = Identity(grid) if regulariser is None else _linear(as_operator(regulariser, grid))
         generator = torch.Generator().manual_seed(0)
         probe = torch.randn(1, *given.shape, dtype=torch.float64, generator=generator)
+        # What a mask hides was not measured, so it is no datum.
+        self._count = int(forward(probe).count_nonzero())
         self._unit = float((forward(probe).norm() / penalty(probe).norm()) ** 2)
         if not 0 < self._unit < inf:
             raise InputError("the operator or the regulariser is zero")
@@ -157,7 +159,7 @@ class _Path:
 
     def cross_validation(self, log_alpha: float) -> float:
         residual, _, influence = self._norms(log_alpha)
-        return (residual / max(self._given.y.numel() - influence, 1e-9)) ** 2
+        return (residual / max(self._count - influence, 1e-9)) ** 2
 
     def bend(self, log_alpha: float) -> float:
         """Minus the curvature of the L-curve, in closed form from its slope (Hansen)."""
@@ -193,7 +195,7 @@ class _Path:
 
     def discrepancy(self, noise: float) -> float:
         def excess(log_alpha: float) -> float:
-            return self._norms(log_alpha)[0] - noise * self._given.y.numel() ** 0.5
+            return self._norms(log_alpha)[0] - noise * self._count ** 0.5
 
         grid = log(self._unit) + log(10) * np.arange(8, -14, -2)
         below = next((i for i, log_alpha in enumerate(grid) if excess(log_alpha) < 0), None)
