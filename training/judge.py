@@ -27,10 +27,10 @@ _SYNTHETIC = 0.4
 _MIX = Mix(close_up=0.12, blur=0.3, noise=0.55, enlarged=0.13, missing=0.18, dust=0.01)
 _LIGHT = Mix(0.05, 0, 0, 0, 0, noise=0.3, levels=(0.002, 0.03), jpeg=0.2, lowest_quality=70)
 _LIGHT = replace(_LIGHT, enlarged=0.02, resampled=0, missing=0.03, later_noise=0, dust=0)
-_SOFT = replace(_LIGHT, close_up=0.65, shallow_focus=0.25, soft=0.6, night=0.06, enlarged=0)
-_SOFT = replace(_SOFT, noise=0.85, levels=(0.003, 0.04), jpeg=0.7, missing=0)
-_SHAKEN = replace(_SOFT, close_up=0.05, shallow_focus=0.08, soft=0.2, night=0.12, blur=1)
-_SHAKEN = replace(_SHAKEN, radii=(3, 20), turning=0.25, light=0.8)
+SOFT = replace(_LIGHT, close_up=0.65, shallow_focus=0.25, soft=0.6, night=0.06, enlarged=0)
+SOFT = replace(SOFT, noise=0.85, levels=(0.003, 0.04), jpeg=0.7, missing=0)
+SHAKEN = replace(SOFT, close_up=0.05, shallow_focus=0.08, soft=0.2, night=0.12, blur=1)
+SHAKEN = replace(SHAKEN, radii=(3, 20), turning=0.25, light=0.8)
 _CAUTION = {"missing": 0.6, "jpeg": 1, "lowres": 0.5, "blur": 10, "noise": 0.5}
 # For each question: its features, and then the right answer.
 Case = dict[str, list[float]]
@@ -67,7 +67,7 @@ def blur_example(rng: np.random.Generator, scenes: Scenes) -> Case:
     if kind < 0.27:
         (side, mix), asked = _anything(rng, replace(_MIX, blur=0.5)), frozenset(KINDS)
     else:
-        mix, asked = _SHAKEN if kind < 0.55 else _SOFT, frozenset({"blur", "jpeg"})
+        mix, asked = SHAKEN if kind < 0.55 else SOFT, frozenset({"blur", "jpeg"})
     return {"blur": _answered(rng, scenes, side, mix, asked).get("blur", [])}
 
 

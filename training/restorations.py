@@ -9,10 +9,12 @@ import numpy as np
 from torch import Tensor
 
 from training.examples import kept, one_file
+from training.judge import SHAKEN, SOFT
 from training.loop import Run
 from training.simulator import Mix, Scenes, split
 from unmar.damage import Blur, Damage, Shrinking, Stage
 from unmar.diagnosis import KnownDamage, diagnose
+from unmar.diagnosis.inspector import inspect
 from unmar.diagnosis.judge import judge
 from unmar.methods.base import Job
 from unmar.methods.fast.intervals import evidence
@@ -67,6 +69,8 @@ _CASES = [
     (0.12, 256, replace(_CAMERA, close_up=0.4, soft=0.5, levels=(0.002, 0.2))),
 ]
 _EAGERNESS = 1.0
+# The inspector's log odds of blur, between which a file is doubtful.
+_DOUBTFUL = -0.5, 4.0
 # The truth, the interval network's `maps` and `context` and, if there is one, the blend's `choice`.
 Restoration = dict[str, Any]
 
@@ -79,7 +83,21 @@ def example(rng: np.random.Generator, scenes: Scenes, only_noise: bool = False) 
     if mix.blur and mix.scale == 1 and not mix.turning and rng.random() < 0.15:
         kernel = psf.trimmed(shots.kernels[0, 0].double().cpu().numpy())
         known = KnownDamage(stages=Damage([Blur(kernel)]))
-    known = KnownDamage(frozenset()) if only_noise else known
+    return _restored(rng, image, truth, KnownDamage(frozenset()) if only_noise else known)
+
+
+def doubtful_example(rng: np.random.Generator, scenes: Scenes) -> Restoration:
+    """A camera's file that may be blurred, or may be soft by nature."""
+    while True:
+        mix = replace(SHAKEN, radii=(3, 12)) if rng.random() < 0.2 else SOFT
+        _, image, truth = one_file(rng, scenes, 256, mix)
+        if _DOUBTFUL[0] < inspect(image).blur < _DOUBTFUL[1]:
+            return _restored(rng, image, truth, KnownDamage())
+
+
+def _restored(
+    rng: np.random.Generator, image: Tensor, truth: Tensor, known: KnownDamage
+) -> Restoration:
     diagnosis = diagnose(image, known, decide=_eagerly)
     job = Job(image, diagnosis, known, load_prior(), seed=int(rng.integers(8)))
     if (blur := diagnosis.stages.find(Blur)) and blur.estimated:
@@ -108,7 +126,8 @@ def restorations(run: Run, part: str) -> list[Restoration]:
     aside = seen[5::10] or seen
     if part == "train":
         paths = [path for path in seen if path not in aside] or seen
-        return kept(run, part, paths, 0.15, count, example)
+        doubtful = kept(run, "doubtful", paths, 0.3, -(-count // 3), doubtful_example)
+        return kept(run, part, paths, 0.15, count, example) + doubtful
     return kept(
         run,
         part,

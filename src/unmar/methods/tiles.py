@@ -13,7 +13,7 @@ from unmar.methods.base import Job, Restored
 from unmar.tiling import Tiling
 
 # In output pixels.
-TILE, _CONTEXT = 768, 64
+TILE, _CONTEXT = 768, 40
 _LEAST_TILE_IN_OVERLAPS = 4
 
 
@@ -27,15 +27,12 @@ def pilot(job: Job) -> Job:
     return job.cropped(busiest(job.image, side)) if is_large(job) else job
 
 
-def restore(job: Job, method: Callable[[Job], Restored], side: int | None = None) -> Restored:
-    """Run a method on each tile, and blend the images, intervals and draws.
-
-    Tiles are as large as memory suits, unless a smaller `side` is asked for.
-    """
+def restore(job: Job, method: Callable[[Job], Restored]) -> Restored:
+    """Run a method on each tile, and blend the images, intervals and draws."""
     scale, shape = job.diagnosis.scale, job.image.shape[-2:]
     overlap = max(_CONTEXT // scale, 16) + ceil(job.diagnosis.stages.reach)
     size = max(TILE // scale, _LEAST_TILE_IN_OVERLAPS * overlap)
-    tiling, last = Tiling(max(side, 3 * overlap) if side else size, overlap), list[Restored]()
+    tiling, last = Tiling(size, overlap), list[Restored]()
 
     def pieces() -> Iterator[Tensor]:
         for window in progress.track(tiling.windows(shape), "restoring tiles"):

@@ -195,7 +195,7 @@ class _Path:
 
     def discrepancy(self, noise: float) -> float:
         def excess(log_alpha: float) -> float:
-            return self._norms(log_alpha)[0] - noise * self._count ** 0.5
+            return self._norms(log_alpha)[0] - noise * self._count**0.5
 
         grid = log(self._unit) + log(10) * np.arange(8, -14, -2)
         below = next((i for i, log_alpha in enumerate(grid) if excess(log_alpha) < 0), None)

@@ -24,7 +24,7 @@ def restore(job: Job) -> Restored:
     stages = stages.updated(*mean.stages) if job.refits_blur else stages
     if tiles.is_large(job):
         shared = job.with_stages(stages)
-        restored = tiles.restore(shared, lambda part: _with_extras(part, solve(part, mean.drift)))
+        restored = tiles.restore(shared, lambda part: _with_extras(part, solve(part, mean)))
     else:
         restored = _with_extras(job, mean)
     restored = retouched(job, restored)

@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from unmar.methods.fast.observations import Linear, nearest
+from unmar.methods.fast.observations import Linear
 from unmar.operators import Chain, Convolution, KernelField, Mask, Operator
 from unmar.operators.gamma import GAMMA, from_light, to_light
 from unmar.solvers.lucy import richardson_lucy
@@ -25,16 +25,17 @@ class InLight(Linear):
     white = 1.0
 
     def start(self) -> Tensor:
-        return self._richardson_lucy(self.guess, 20)
+        return self._richardson_lucy(self.guess, 8 if self.is_tile and not self._has_lamps else 20)
 
     def sigmas(self) -> list[float]:
-        return self._falling(6)[1:]
+        return super().sigmas() if self.is_tile else self._falling(6)[1:]
 
     def data_step(self, x: Tensor, sigma: float) -> Tensor:
         # The misfit is the camera's, and the step that mends it is the linear model's. Solving in
         # light instead would flood the shadows with the highlights' noise.
-        x, operator = self._richardson_lucy(x, 4), self._unspoilt
-        return nearest(operator, operator(x) + self.residual(x), x, self._weight(sigma))
+        x = x if self.is_tile and not self._has_lamps else self._richardson_lucy(x, 4)
+        operator = self._unspoilt
+        return self._nearest(operator, operator(x) + self.residual(x), x, sigma)
 
     def residual(self, x: Tensor) -> Tensor:
         light = self.operator(to_light(x, self.gamma))
@@ -55,6 +56,10 @@ class InLight(Linear):
         bounds = (self.y >= _NEARLY_WHITE) | ~self._known
         light = richardson_lucy(self._parts[0], y, bounds, x, rounds)
         return from_light(light - _PEDESTAL, self.gamma)
+
+    @cached_property
+    def _has_lamps(self) -> bool:
+        return bool((self.y >= _NEARLY_WHITE).any())
 
     @cached_property
     def _known(self) -> Tensor:

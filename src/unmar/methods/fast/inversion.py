@@ -34,30 +34,28 @@ class Model:
     """A measurement, and the sd of its own error in the data, which counts as more noise."""
 
     seen: Measurement
-    kinds: frozenset[str]
     misfit: float = 0.0
+    is_tile: bool = False
 
     @classmethod
-    def of(cls, seen: Measurement, kinds: frozenset[str]) -> "Model":
-        return cls(seen, kinds, _USUAL_MISFIT if seen.blur and seen.blur.estimated else 0)
+    def of(cls, seen: Measurement) -> "Model":
+        return cls(seen, _USUAL_MISFIT if seen.blur and seen.blur.estimated else 0)
 
     @cached_property
     def observation(self) -> Linear:
-        seen = self.seen
-        fields = seen.operator, seen.data, hypot(seen.noise, self.misfit), self.kinds
-        if seen.blur and seen.blur.gamma != 1 and not seen.is_resized:
-            return InLight(*fields, seen.blur.estimated, seen.blur.gamma)
-        return Linear(*fields, bool(seen.blur and seen.blur.estimated))
+        seen, blur = self.seen, self.seen.blur
+        kinds = frozenset(seen.stages.kinds + ["lowres"] * seen.is_resized)
+        fields = seen.operator, seen.data, hypot(seen.noise, self.misfit), kinds
+        if blur and blur.gamma != 1 and not seen.is_resized:
+            return InLight(*fields, blur.estimated, self.is_tile, blur.gamma)
+        return Linear(*fields, bool(blur and blur.estimated), self.is_tile)
 
     def schedule(self, refit: bool) -> list[Step]:
-        return [
-            Step(
-                sigma,
-                refit and index in _REFIT_BEFORE,
-                self.misfit > 0 and index in _MEASURE_BEFORE,
-            )
-            for index, sigma in enumerate(self.observation.sigmas())
-        ]
+        """A tile takes the kernel and the misfit as it is given them."""
+        refits = _REFIT_BEFORE if refit and not self.is_tile else ()
+        measures = _MEASURE_BEFORE if self.misfit and not self.is_tile else ()
+        sigmas = enumerate(self.observation.sigmas())
+        return [Step(sigma, index in refits, index in measures) for index, sigma in sigmas]
 
     def refitted(self, x: Tensor) -> "Model":
         return replace(self, seen=self.seen.refitted(*self.observation.for_refitting(x)))

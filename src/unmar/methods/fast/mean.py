@@ -32,8 +32,9 @@ class Mean:
 
     `features` are the first estimate, the last but one, and the last data step's change. `noise`
     is the level that the data had in that step. `stages` are those that were refitted, and `drift`
-    is how far that moved the kernel. `canvas` is the estimate with the scene beyond the frame,
-    before the `choice` between it and the input, which kept the share `strength`.
+    is how far that moved the kernel. `misfit` is the model's own error. `canvas` is the estimate
+    with the scene beyond the frame, before the `choice` between it and the input, which kept the
+    share `strength`.
     """
 
     image: Tensor
@@ -43,15 +44,16 @@ class Mean:
     is_denoised: bool = False
     stages: Damage = Damage()  # noqa: RUF009 - a tuple
     drift: float = 0.0
+    misfit: float = 0.0
     measurement: Measurement | None = None
     canvas: Tensor | None = None
     choice: blend.Choice | None = None
     strength: float = 1.0
 
 
-def solve(job: Job, drift: float | None = None) -> Mean:
-    """The tiles of a large image are given the `drift` of the kernel that they share."""
-    mean = unblended(job, drift)
+def solve(job: Job, pilot: Mean | None = None) -> Mean:
+    """The tiles of a large image share what the `pilot` found out about the model."""
+    mean = unblended(job, pilot)
     if mean.choice is None:
         return mean
     image, strength = blend.blend(mean.choice)
@@ -73,14 +75,14 @@ def _confidence(job: Job) -> float:
     return float(np.interp(blur.log_odds, _WORTH_THE_RISK, (0, 1)))
 
 
-def unblended(job: Job, drift: float | None = None) -> Mean:
+def unblended(job: Job, pilot: Mean | None = None) -> Mean:
     stages, stepper = job.diagnosis.stages.effective, Stepper(job.prior, job.seed)
     kinds, missing = frozenset(stages.kinds) - {"jpeg"}, stages.find(Missing)
     y = missing.filled(job.image) if missing else job.image
-    cleaned = _cleaned(job, y, stepper, thorough=not kinds and drift is None, is_last=not kinds)
+    cleaned = _cleaned(job, y, stepper, thorough=not (kinds or pilot), is_last=not kinds)
     if not kinds:
         return cleaned
-    mean = _inverted(job, cleaned, kinds, stepper, drift)
+    mean = _inverted(job, cleaned, stepper, pilot)
     if kinds == {"missing"} and missing and not job.is_noisy(cleaned.noise):
         image = torch.where(missing.known(y), cleaned.image, mean.image)
         return replace(mean, image=image, is_denoised=cleaned.is_denoised)
@@ -115,48 +117,48 @@ def deblocked(blocks: Quantised, stepper: Stepper, sigmas: list[float]) -> Mean:
     return Mean(blocks.data_step(x, 0), (first, earlier, change), 0, blocks)
 
 
-def _inverted(
-    job: Job, cleaned: Mean, kinds: frozenset[str], stepper: Stepper, drift: float | None
-) -> Mean:
+def _inverted(job: Job, cleaned: Mean, stepper: Stepper, pilot: Mean | None) -> Mean:
     given = Measurement.of(job.diagnosis, cleaned.image, cleaned.noise)
-    model = Model.of(given, kinds)
+    model = Model(given, pilot.misfit, is_tile=True) if pilot else Model.of(given)
     first = given.frame(model.observation.guess)
-    schedule = model.schedule(job.refits_blur and drift is None)
-    model, x, earlier, change = plug_and_play(model, stepper, schedule)
+    model, x, earlier, change = plug_and_play(model, stepper, model.schedule(job.refits_blur))
     seen, observation = model.seen, model.observation
-    residual = observation.residual(x)
-    x, earlier = x.clamp_max(observation.white), earlier.clamp_max(observation.white)
-    if drift is None and seen.blur and given.blur:
-        moved = np.linalg.norm(seen.blur.psf - given.blur.psf) / np.linalg.norm(given.blur.psf)
-        drift = float(moved)
-    is_noisy, choice = job.is_noisy(job.diagnosis.noise.std), None
-
-    # What the user gave is trusted. A kernel or a way of shrinking that was assumed may be wrong.
-    if seen.blur.estimated if seen.blur else seen.is_resized:
-        y = cleaned.image
-        if is_noisy and not cleaned.observation and not job.is_enlarged:
-            y = denoise(y, job.diagnosis.noise, 0, stepper, thorough=False)[0]
-        known, restored = job.diagnosis.known(y), seen.frame(x)
-        if known is not None and not seen.is_resized:
-            y = torch.where(known, y, restored)
-        shrinking = job.diagnosis.stages.find(Shrinking)
-        context = blend.context(seen, shrinking, model.misfit, drift or 0, residual)
-        y, residual = (_at_size(each, seen.shape) for each in (y, residual))
-        choice = blend.Choice(y, restored, residual, context)
-    features = first, seen.frame(earlier), seen.frame(change)
-    stages, is_denoised = seen.stages.only({"blur"}), is_noisy or cleaned.is_denoised
-    return Mean(
-        seen.frame(x),
-        features,
+    canvas, earlier = x.clamp_max(observation.white), earlier.clamp_max(observation.white)
+    mean = Mean(
+        seen.frame(canvas),
+        (first, seen.frame(earlier), seen.frame(change)),
         seen.noise,
         observation,
-        is_denoised,
-        stages,
-        drift or 0,
-        seen,
-        x,
-        choice,
+        is_denoised=job.is_noisy(job.diagnosis.noise.std) or cleaned.is_denoised,
+        stages=seen.stages.only({"blur"}),
+        drift=pilot.drift if pilot else _drift(given.blur, seen.blur),
+        misfit=model.misfit,
+        measurement=seen,
+        canvas=canvas,
     )
+    # What the user gave is trusted. A kernel or a way of shrinking that was assumed may be wrong.
+    if not (seen.blur.estimated if seen.blur else seen.is_resized):
+        return mean
+    residual, shrinking = observation.residual(x), job.diagnosis.stages.find(Shrinking)
+    context = blend.context(seen, shrinking, mean.misfit, mean.drift, residual)
+    cautious = _cautious(job, cleaned, None if seen.is_resized else mean.image, stepper)
+    cautious, residual = (_at_size(each, seen.shape) for each in (cautious, residual))
+    return replace(mean, choice=blend.Choice(cautious, mean.image, residual, context))
+
+
+def _drift(before: Blur | None, after: Blur | None) -> float:
+    if not (before and after):
+        return 0.0
+    return float(np.linalg.norm(after.psf - before.psf) / np.linalg.norm(before.psf))
+
+
+def _cautious(job: Job, cleaned: Mean, filled: Tensor | None, stepper: Stepper) -> Tensor:
+    """The input without its noise, and with its gaps taken from `filled`."""
+    y, noise = cleaned.image, job.diagnosis.noise
+    if job.is_noisy(noise.std) and not cleaned.observation and not job.is_enlarged:
+        y = denoise(y, noise, 0, stepper, thorough=False)[0]
+    known = job.diagnosis.known(y)
+    return y if known is None or filled is None else torch.where(known, y, filled)
 
 
 def _at_size(image: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -17,6 +17,7 @@ from unmar.solvers.proximal import local_wiener
 
 # The denoiser's error is smaller than its sigma and not white, so the data count for more.
 _PRIOR_WEIGHT = 0.3
+_BORDER_ITERATIONS = 12
 
 
 class Observation(Protocol):
@@ -53,13 +54,17 @@ class Observation(Protocol):
 
 @dataclass(frozen=True)
 class Linear:
-    """y = operator(x) + white Gaussian noise."""
+    """y = operator(x) + white Gaussian noise.
+
+    A tile of a large image takes fewer steps, and little of it lies near its unknown border.
+    """
 
     operator: Operator
     y: Tensor
     noise: float
     kinds: frozenset[str]
     estimated: bool = False
+    is_tile: bool = False
     origin, white = (0, 0), inf
 
     @cached_property
@@ -73,10 +78,12 @@ class Linear:
     def sigmas(self) -> list[float]:
         if self._circular:
             return self._falling(3 + self.estimated, 0.09, 1.2)
-        return self._falling(6 if "blur" in self.kinds else 4)
+        if "blur" not in self.kinds:
+            return self._falling(4)
+        return self._falling(3, 0.07, 1.1) if self.is_tile else self._falling(6)
 
     def data_step(self, x: Tensor, sigma: float) -> Tensor:
-        return nearest(self.operator, self.y, x, self._weight(sigma))
+        return self._nearest(self.operator, self.y, x, sigma)
 
     def agreeing(self, x: Tensor, mean: Tensor, sigma: float) -> Tensor:
         return nearest(self.operator, self.operator(mean), x, (self.noise / (3 * sigma)) ** 2)
@@ -96,8 +103,11 @@ class Linear:
         last = lift * max(0.02, 1.2 * self.noise)
         return np.geomspace(max(first, 2 * self.noise), last, count).tolist()
 
-    def _weight(self, sigma: float) -> float:
-        return _PRIOR_WEIGHT * (self.noise / sigma) ** 2
+    def _nearest(self, operator: Operator, y: Tensor, x: Tensor, sigma: float) -> Tensor:
+        # Each step goes on from the last one's border.
+        is_settled = self.is_tile and sigma < self.sigmas()[0]
+        weight = _PRIOR_WEIGHT * (self.noise / sigma) ** 2
+        return nearest(operator, y, x, weight, 2 if is_settled else _BORDER_ITERATIONS)
 
     @property
     def _circular(self) -> Convolution | None:
@@ -109,15 +119,15 @@ class Linear:
         return blur if isinstance(blur, Convolution) and blur.boundary == "periodic" else None
 
 
-def nearest(operator: Operator, y: Tensor, x: Tensor, weight: float) -> Tensor:
-    """The proximal step, as exactly as one step of several needs it."""
+def nearest(
+    operator: Operator, y: Tensor, x: Tensor, weight: float, iterations: int = _BORDER_ITERATIONS
+) -> Tensor:
+    """The proximal step. `iterations` are for blur alone, which has only its border to find."""
     first = operator.parts[0] if isinstance(operator, Chain) else operator
+    iterations = iterations if isinstance(operator, Convolution | KernelField) else 30
     if isinstance(first, KernelField) and first.boundary == "unknown":
-        return local_wiener(operator, y, x, weight)
-    # Each step goes on from the last one's border, so blur alone needs few iterations.
-    return proximal(
-        operator, y, x, weight, iterations=12 if isinstance(operator, Convolution) else 30
-    )
+        return local_wiener(operator, y, x, weight, iterations)
+    return proximal(operator, y, x, weight, iterations=iterations)
 
 
 class Quantised:
