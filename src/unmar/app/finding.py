@@ -14,7 +14,7 @@ from unmar.app.batch import printable
 from unmar.errors import InputError
 
 # The default names of results and of what goes beside them, which need no ledger to be known.
-_BESIDE = r"\.(page\d+\.)?(psf|mask|lower|upper|std|history|draw\d+)"
+_BESIDE = r"\.(page\d+\.)?(psf|mask|strokes|lower|upper|std|history|draw\d+)"
 _OWN_NAME = re.compile(rf".*\.(restored({_BESIDE})?|degraded{_BESIDE})", re.DOTALL)
 _MOST_NAMED = 10
 

@@ -1,4 +1,4 @@
-"""The default method: a few steps of reverse diffusion, each after an exact data step."""
+"""The default method: a few steps of reverse diffusion, each after a step towards the data."""
 
 from dataclasses import replace
 
