@@ -31,7 +31,8 @@ SOFT = replace(_LIGHT, close_up=0.65, shallow_focus=0.25, soft=0.6, night=0.06, 
 SOFT = replace(SOFT, noise=0.85, levels=(0.003, 0.04), jpeg=0.7, missing=0)
 SHAKEN = replace(SOFT, close_up=0.05, shallow_focus=0.08, soft=0.2, night=0.12, blur=1)
 SHAKEN = replace(SHAKEN, radii=(3, 20), turning=0.25, light=0.8)
-_CAUTION = {"missing": 0.6, "jpeg": 1, "lowres": 0.5, "blur": 10, "noise": 0.5}
+ROLLED = replace(SHAKEN, radii=(3, 8), sweeps=0.8, turning=1, rolls=(1, 4), levels=(0.002, 0.015))
+_CAUTION = {"missing": 0.6, "jpeg": 1, "lowres": 0.5, "blur": 3, "noise": 0.5}
 # For each question: its features, and then the right answer.
 Case = dict[str, list[float]]
 
@@ -71,6 +72,11 @@ def blur_example(rng: np.random.Generator, scenes: Scenes) -> Case:
     return {"blur": _answered(rng, scenes, side, mix, asked).get("blur", [])}
 
 
+def roll_example(rng: np.random.Generator, scenes: Scenes) -> Case:
+    """The middle of such a picture may be sharp, which misleads the inspector."""
+    return {"blur": _answered(rng, scenes, 352, ROLLED, frozenset({"blur", "jpeg"}))["blur"]}
+
+
 def _anything(rng: np.random.Generator, mix: Mix) -> tuple[int, Mix]:
     if (scale := int(rng.choice([1, 2, 4], p=[0.86, 0.04, 0.1]))) > 1:
         return 256, replace(mix, scale=scale, blur=0.45, later_noise=0.3, jpeg=0.2)
@@ -107,6 +113,7 @@ def train(run: Run) -> None:
     cases = kept(run, "judge", seen, _SYNTHETIC, count, example)
     cases += kept(run, "lookalike", seen[::3], 1, count // 2, partial(example, lookalike=True))
     cases += kept(run, "blur", seen, _SYNTHETIC, -(-count // 2), blur_example)
+    cases += kept(run, "roll", seen[::3], 0.1, -(-count // 30), roll_example)
     tests = kept(run, "judge-test", unseen, _SYNTHETIC, -(-count // 8), example)
     tests += kept(run, "blur-test", unseen, _SYNTHETIC, -(-count // 16), blur_example)
     tables, held_out = _tables(cases, run.device), _tables(tests, run.device)

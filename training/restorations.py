@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from training.examples import kept, one_file
-from training.judge import SHAKEN, SOFT
+from training.judge import ROLLED, SHAKEN, SOFT
 from training.loop import Run
 from training.simulator import Mix, Scenes, split
 from unmar.damage import Blur, Damage, Shrinking, Stage
@@ -89,7 +89,8 @@ def example(rng: np.random.Generator, scenes: Scenes, only_noise: bool = False) 
 def doubtful_example(rng: np.random.Generator, scenes: Scenes) -> Restoration:
     """A camera's file that may be blurred, or may be soft by nature."""
     while True:
-        mix = replace(SHAKEN, radii=(3, 12)) if rng.random() < 0.2 else SOFT
+        kind = rng.random()
+        mix = ROLLED if kind < 0.03 else replace(SHAKEN, radii=(3, 12)) if kind < 0.2 else SOFT
         _, image, truth = one_file(rng, scenes, 256, mix)
         if _DOUBTFUL[0] < inspect(image).blur < _DOUBTFUL[1]:
             return _restored(rng, image, truth, KnownDamage())

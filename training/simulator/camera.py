@@ -42,6 +42,7 @@ class Mix:
     missing: float = 0.14
     later_noise: float = 0.1
     sweeps: float = 0.08
+    rolls: tuple[float, float] = (0.1, 2)
 
 
 @dataclass(frozen=True)
@@ -161,7 +162,8 @@ def _blurred(dice: Dice, scenes: Tensor, kernels: Tensor, shaken: Tensor, mix: M
         if (some := (shaken & (turns == is_turning) & (in_light == is_light)).flatten()).any():
             part = Dice(dice.rng, scenes[some])
             plain = Convolution(kernels[some], scenes.shape[-2:])
-            blur = partial(optics.turning, part, kernels=kernels[some]) if is_turning else plain
+            turned = partial(optics.turning, part, kernels=kernels[some], rolls=mix.rolls)
+            blur = turned if is_turning else plain
             result[some] = optics.of_light(part, part.like, blur) if is_light else blur(part.like)
     return result
 

@@ -63,17 +63,17 @@ def of_light(dice: Dice, scene: Tensor, blur: Callable[[Tensor], Tensor]) -> Ten
     return blur(light).clamp(1e-9, 1) ** (1 / GAMMA)
 
 
-def turning(dice: Dice, scene: Tensor, kernels: Tensor) -> Tensor:
+def turning(dice: Dice, scene: Tensor, kernels: Tensor, rolls: tuple[float, float]) -> Tensor:
     """Shake that also rolls the camera, so that each place has a kernel of its own.
 
-    The roll follows the shift along one direction. In the corners it adds or takes away from a
-    tenth to twice the kernel's length.
+    The roll follows the shift along one direction. In the corners it adds or takes away a share of
+    the kernel's length, which lies between the `rolls`.
     """
     size, shape = kernels.shape[-1], scene.shape[-2:]
     taps, heading = torch.arange(size, device=scene.device) - size // 2, dice.uniform(0, 6.3)
     along = taps[:, None] * heading.sin() + taps * heading.cos()
     reach = 1.8 * (kernels * along**2).sum((2, 3), True).sqrt() + 0.1
-    in_corners = (dice.log_uniform(0.1, 2) * reach).clamp_max(9)
+    in_corners = (dice.log_uniform(*rolls) * reach).clamp_max(9)
     moments, roll = 2 + round(1.3 * float(in_corners.max())), in_corners / (0.7 * max(shape))
     moment = ((along / reach).clamp(-1, 1) + 1) * (moments - 1) / 2
     total = torch.zeros_like(scene)
