@@ -228,6 +228,7 @@ def test_by_default_each_damage_is_chosen_and_lessened(name, damage, side, gain)
     result = unmar.restore(y, method="ufodm", noise=0.02, scale=side // len(y))
     chances = result.details["probabilities"]
     assert (result.details["operator"], len(chances) > 1) == (name, True)
+    assert (result.probability, list(result.candidates[0].damage)) == (chances[name], result.damage)
     assert (chances[name] > 0.5, sum(chances.values())) == (True, pytest.approx(1))
     assert psnr(result.image, clean) > psnr(resized(y, side), clean) + gain
 
@@ -257,6 +258,7 @@ def test_candidates_of_your_own_are_fitted(radius, first):
         "disc",
         {"disc", "Convolution"},
     )
+    assert str(result).startswith("disc (over 99% sure). Noise")
     assert result.details["fitted"] == [pytest.approx(radius, abs=0.25)]
     assert psnr(result.image, CLEAN) > psnr(y, CLEAN) + 1
 

@@ -146,6 +146,8 @@ class Identification:
             f"{stage} (as you stated)" if stage.kind in diagnosis.stated else str(stage)
             for stage in diagnosis.stages
         ]
+        if diagnosis.weighed and not found:
+            found = list(self.candidates[0].damage)  # The name of an operator of the user's.
         if self.content == "measurement":
             found = [words.replace("camera shake", "blur") for words in found]
             return ", then ".join(found) or (
@@ -165,7 +167,7 @@ class Identification:
         ]
         sentences += [
             f"Or {'+'.join(other.damage) or 'no damage'} ({other.probability:.0%})."
-            for other in self.candidates
+            for other in self.candidates[bool(self.diagnosis.weighed) :]
             if other.probability >= 0.1 and list(other.damage) != self.damage
         ]
         return " ".join([*sentences, self.explanation])

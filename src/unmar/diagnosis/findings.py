@@ -77,6 +77,8 @@ class Diagnosis:
     compression: Compression | None = None
     painted: np.ndarray | None = None
     soft_part: Box | None = None
+    # The probabilities of the operators that a method tried, by name. They replace the log odds.
+    weighed: dict[str, float] = field(default_factory=dict)
 
     @property
     def scale(self) -> int:
@@ -96,13 +98,18 @@ class Diagnosis:
     @property
     def probability(self) -> float:
         """How likely it is that the kinds of the stages are exactly right."""
+        if self.weighed:
+            return max(self.weighed.values())
         return sum(c.probability for c in self.candidates if list(c.damage) == self.stages.kinds)
 
     @property
     def candidates(self) -> list[Candidate]:
         """The combinations that are possible, likeliest first. Their probabilities sum to 1."""
-        found = []
-        for signs in product((-1, 1), repeat=len(KINDS)):
+        found = [
+            Candidate(tuple(sorted(set(name.split("+")) - {"none"})), chance)
+            for name, chance in self.weighed.items()
+        ]
+        for signs in () if found else product((-1, 1), repeat=len(KINDS)):
             pairs = list(zip(KINDS, signs, strict=True))
             chance = prod(float(expit(sign * self.log_odds[kind])) for kind, sign in pairs)
             found.append(Candidate(tuple(kind for kind, sign in pairs if sign > 0), chance))

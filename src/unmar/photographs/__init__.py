@@ -87,7 +87,8 @@ def _result(case: _Case, options: Options, prior: Prior, began: float) -> Result
     page, method, scale = case.page, options.method, options.scale
     restored, diagnosis = _solved(case, options, prior), case.diagnosis
     if restored.stages is not None:
-        diagnosis = replace(diagnosis, stages=restored.stages)
+        weighed = restored.details.get("probabilities", {})
+        diagnosis = replace(diagnosis, stages=restored.stages, weighed=weighed)
     if scale != ceil(scale):
         restored = restored.resized([round(scale * n) for n in page.shape])
     shape, weight = tuple(restored.image.shape[-2:]), np.float32(options.amounts.strength)
