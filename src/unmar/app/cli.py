@@ -52,7 +52,7 @@ PriorName = Annotated[
 ]
 Settings = Annotated[
     list[str] | None,
-    Option("--set", metavar="NAME=VALUE", help="A setting of ufodm, such as travel_repeats=3."),
+    Option("--set", metavar="NAME=VALUE", help="A setting of ufodm, such as printed=true."),
 ]
 Region = Annotated[
     str | None,
@@ -283,8 +283,8 @@ def bench(
         Option(
             "--method",
             metavar="NAME",
-            help="fast (the default), fast-draw, ufodm, ufodm-travel, ufodm-langevin, "
-            "ufodm-estimate, bayes or tikhonov. Repeat it to compare.",
+            help="fast (the default), fast-draw, ufodm, ufodm-printed, ufodm-travel, "
+            "ufodm-langevin, ufodm-estimate, bayes or tikhonov. Repeat it to compare.",
         ),
     ] = None,
     prior: PriorName = "builtin",

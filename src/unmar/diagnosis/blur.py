@@ -27,6 +27,9 @@ _LEAST_NOISE = 0.003
 # A view is searched if it is at least this much smaller than the image, and its kernel is used if
 # that has at least this standard deviation in the view's pixels.
 _LEAST_ZOOM, _WELL_SEEN = 2.4, 2.2
+# The judge allows for close-ups that are soft by nature. No lens is soft in so wide a view, so a
+# kernel that was found there is given these log odds more.
+_IN_A_WIDE_VIEW = 1.4
 # The area and the length of the largest kernel that is undone at full size.
 _FULL_SIZE_AREA, _FULL_SIZE_LENGTH = 400, 110
 # Motion is sought in a view whose shorter side is at most about this long.
@@ -76,10 +79,13 @@ def find_blur(subject: Subject, seen: float, is_stated: bool) -> tuple[Blur | No
     if seen < _WORTH_A_SEARCH and not (is_stated or motion.may_roll):
         return None, _padded(features)
 
-    blur, estimate = _uniform(subject)
+    long = _long_kernel(subject)
+    features[0] += bool(long) * _IN_A_WIDE_VIEW / 4
+    blur, estimate = _uniform(subject, long)
     if not subject.is_resized:
         blur, estimate = _varying(subject, blur, estimate, motion, times)
-    longest, shortest = _spreads(blur)
+    # A long kernel is judged at the size at which it was found.
+    longest, shortest = (each / (long[1] if long else 1) for each in _spreads(blur))
     features += [1, asinh(5 * estimate.spectral_gain), asinh(5 * estimate.sparsity_gain)]
     features += [min(estimate.log_error_ratio, 1), log(longest + 0.3), log(shortest + 0.3)]
     features += [asinh(20 * estimate.shape_gain), blur.gamma != 1, estimate.rolls]
@@ -90,9 +96,9 @@ def is_visible(blur: Blur | None, least: float = _LEAST_SPREAD) -> bool:
     return blur is not None and _spreads(blur)[0] >= least
 
 
-def _uniform(subject: Subject) -> tuple[Blur, Estimate]:
+def _uniform(subject: Subject, long: tuple[np.ndarray, float] | None) -> tuple[Blur, Estimate]:
     """One kernel for the whole image."""
-    times, long = 1, _long_kernel(subject)
+    times = 1
     if long:
         rough, zoom = long
         sizes = (
@@ -106,7 +112,9 @@ def _uniform(subject: Subject) -> tuple[Blur, Estimate]:
     else:
         estimate = estimate_kernel(region, level)
     if not subject.is_resized:
-        estimate = select_gamma(region, level, estimate, subject.noise.is_from_camera)
+        # Reducing a camera's file erases the grain that would show where it came from.
+        is_camera = subject.noise.is_from_camera or bool(times > 1 and subject.compression)
+        estimate = select_gamma(region, level, estimate, is_camera)
     blur = Blur(estimate.psf, estimate.gamma, "unknown", True, estimate.log_error_ratio)
     return _at_full_size(blur, times, subject), estimate
 

@@ -45,6 +45,8 @@ Decide = Callable[[str, Sequence[float], Stage | None], float]
 
 # Softness that disappears when a photograph is shown this large is not damage.
 _VIEWING_SIDE = 2048
+# Very long blur shows best in a view of about this size.
+_SMALLEST_VIEW = 300
 # The log odds that a user's word adds, when asking whether a kernel is more than a dot.
 _USERS_WORD = 4.0
 # The most that the log odds of a damage can be, if it could not be measured.
@@ -226,7 +228,8 @@ class _Examination:
         """Short blur shows at the viewing size, and very long blur only in a smaller view."""
         shorter, longer = sorted(image.shape[-2:])
         near = min(ceil(longer / viewing_side), ceil(shorter / REGION))
-        views = {near, max(near, round(shorter / REGION))}
+        far = round(shorter / _SMALLEST_VIEW) if shorter > 2 * _SMALLEST_VIEW else 1
+        views = {near, max(near, round(shorter / REGION)), max(near, far)}
         if views == {1} and image is self.image:
             return self.impression.blur
         return max(self._inspect(F.avg_pool2d(image, reduction)).blur for reduction in views)

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from unmar.damage import Blur, Compression, Damage, Missing, Shrinking
-from unmar.damage.noise import VISIBLE_NOISE
 from unmar.methods.base import Job
 from unmar.methods.fast import blend
 from unmar.methods.fast.denoising import denoise
@@ -22,8 +21,6 @@ from unmar.progress import track
 _JPEG_REMNANT = 0.3
 # With more noise than this share of that error, blocks and noise are removed together.
 _NOISY_JPEG = 0.17
-# The log odds of blur from which deblurring starts, and at which it is applied in full.
-_WORTH_THE_RISK = 1.6, 3.0
 
 
 @dataclass(frozen=True)
@@ -57,22 +54,7 @@ def solve(job: Job, pilot: Mean | None = None) -> Mean:
     if mean.choice is None:
         return mean
     image, strength = blend.blend(mean.choice)
-    share = _confidence(job)
-    return replace(mean, image=mean.choice.cautious.lerp(image, share), strength=share * strength)
-
-
-def _confidence(job: Job) -> float:
-    """How much of the deblurring to risk, when the blur may be a camera's own softness.
-
-    Deblurring a good picture loses about five times what missing real blur does. White noise
-    shows that no camera has processed the picture, and an enlargement is soft in any case.
-    """
-    blur, noise = job.diagnosis.stages.find(Blur), job.diagnosis.noise
-    if not blur or "lowres" in job.diagnosis.stages.kinds:
-        return 1.0
-    if noise.is_white and noise.std > VISIBLE_NOISE / 2:
-        return 1.0
-    return float(np.interp(blur.log_odds, _WORTH_THE_RISK, (0, 1)))
+    return replace(mean, image=image, strength=strength)
 
 
 def unblended(job: Job, pilot: Mean | None = None) -> Mean:

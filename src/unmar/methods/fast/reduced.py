@@ -6,6 +6,7 @@ only lift the camera's own smoothing and compression into mottle, at several tim
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import hypot
 
 from torch import Tensor
 
@@ -13,6 +14,9 @@ from unmar.damage import KINDS, Blur, Damage, Noise
 from unmar.diagnosis import KnownDamage
 from unmar.methods.base import Job, Restored
 from unmar.operators import Resize
+
+# A camera's coarse blotches, and those of its compression, do not average away as white noise does.
+_BLOTCHES = 0.005
 
 
 def restore(job: Job, blur: Blur, method: Callable[[Job], Restored]) -> Restored:
@@ -25,7 +29,9 @@ def restore(job: Job, blur: Blur, method: Callable[[Job], Restored]) -> Restored
     noise = job.diagnosis.noise
     level = (noise.remnant if cleaned.details.get("denoised") else noise.as_white) / times
     stages = Damage([blur.magnified(1 / times, frame)])
-    diagnosis = replace(job.diagnosis, stages=stages, noise=Noise(level), compression=None)
+    diagnosis = replace(
+        job.diagnosis, stages=stages, noise=Noise(hypot(level, _BLOTCHES)), compression=None
+    )
     known = KnownDamage(stages=job.known.stages.only({"blur"}), boundary=job.known.boundary)
     deblurred = method(replace(job, image=small, diagnosis=diagnosis, known=known))
 
