@@ -102,3 +102,10 @@ def records(line):
 
 def read(path):
     return np.asarray(Image.open(path))
+
+
+class Squared(torch.nn.Module):
+    """In place of LPIPS, whose weights would have to be downloaded."""
+
+    def forward(self, first, second, normalize):
+        return (first - second).square()

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import blurred, compressed, hook, photo, psnr, recorded, resized
+from helpers import Squared, blurred, compressed, hook, photo, psnr, recorded, resized
 from PIL import Image
 
 import unmar
@@ -55,10 +55,6 @@ def test_draws_are_perceptually_nearer_the_truth_than_the_mean_is():
 
 
 def test_the_recipe_goes_on_from_the_prior_and_resumes(tmp_path, monkeypatch, capsys):
-    class Squared(torch.nn.Module):
-        def forward(self, first, second, normalize):
-            return (first - second).square()
-
     monkeypatch.setattr(perceptual, "lpips_network", Squared)
     for name in "coffee", "camera":
         Image.fromarray(photo(name, 200)).save(tmp_path / f"{name}.png")

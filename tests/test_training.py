@@ -2,7 +2,7 @@ import json
 
 import pytest
 import torch
-from helpers import photo, recorded
+from helpers import Squared, photo, recorded
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
@@ -20,7 +20,8 @@ def flat(folder, name):
 
 
 @pytest.fixture
-def train(tmp_path):
+def train(tmp_path, monkeypatch):
+    monkeypatch.setattr("unmar.bench.perceptual.lpips_network", Squared)
     (tmp_path / "in").mkdir()
     for name in "coffee", "camera", "chelsea":
         Image.fromarray(photo(name, 200)).save(tmp_path / "in" / f"{name}.jpg")

@@ -14,7 +14,10 @@ import torch
 from training.loop import Run
 from unmar.networks import weights
 
-NETWORKS = "prior", "jpeg", "noise", "kernel", "spotter", "inspector", "judge", "blend", "error"
+NETWORKS = (
+    *("prior", "jpeg", "noise", "texture", "kernel", "lines", "spotter"),
+    *("inspector", "judge", "blend", "error"),
+)
 # Unless it is given a start of its own, each of these goes on from another network.
 _PARENTS = {"jpeg": "prior", "noise": "prior"}
 

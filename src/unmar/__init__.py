@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from unmar.pipeline import identify, restore
     from unmar.result import Identification, Result
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = ["Identification", "InputError", "Result", "identify", "progress", "restore"]
 
 

@@ -1,6 +1,6 @@
 """Blur that is the same over the whole image."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from math import isfinite
 from typing import Any, Self
 
@@ -60,8 +60,10 @@ class Blur(Stage):
     def cropped(self, window: Window) -> Self:
         return replace(self, boundary="unknown")
 
-    def magnified(self, zoom: float, frame: Shape) -> Self:
-        """The same blur, in a picture of shape `frame` that is `zoom` times larger."""
+    def magnified(self, zoom: float) -> Self:
+        """With a kernel that is `zoom` times larger, to be undone at that size."""
+        if zoom == 1:
+            return self
         kernel = magnified(squared([self.psf], max(self.psf.shape) | 1), zoom)[0, 0].numpy()
         return replace(self, psf=normalised(trimmed(kernel)), reduction=1)
 
@@ -72,6 +74,10 @@ class Blur(Stage):
     def kernels(self) -> np.ndarray | None:
         """For blur that varies over the frame, its kernels: (rows, columns, height, width)."""
         return None
+
+    def central(self) -> "Blur":
+        """The kernel in the middle alone, which is tied to no frame."""
+        return Blur(**{each.name: getattr(self, each.name) for each in fields(Blur)})
 
     @property
     def margin(self) -> tuple[int, ...]:

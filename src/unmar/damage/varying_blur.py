@@ -1,6 +1,6 @@
 """Blur that differs over the image, as when the camera rolled."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from math import ceil
 from typing import Any, Self
 
@@ -38,8 +38,8 @@ class VaryingBlur(Blur):
         cut = field.shape[-1] // 2 - int(used.abs().max())
         field = field[..., cut : -cut or None, cut : -cut or None].double()
         middle = kernels_at(field, *[torch.tensor([0.5])] * 2)[0, 0]
-        shared = {each.name: getattr(like, each.name) for each in fields(Blur)}
-        return cls(**shared | {"psf": middle.numpy()}, field=field.numpy(), frame=tuple(frame))
+        central = replace(like.central(), psf=middle.numpy())
+        return cls(**vars(central), field=field.numpy(), frame=tuple(frame))
 
     @property
     def kernels(self) -> np.ndarray:
@@ -57,11 +57,16 @@ class VaryingBlur(Blur):
             lattice.append(torch.linspace(start, stop, cells + 1) / length)
             frame.append(stop - start)
         field = kernels_at(torch.from_numpy(self.field), *lattice)
-        return self.of(field, tuple(frame), super().cropped(window))
+        return self.of(field, tuple(frame), self.central().cropped(window))
 
-    def magnified(self, zoom: float, frame: Shape) -> Self:
+    def magnified(self, zoom: float) -> Self:
+        """The `frame` stays as it is."""
+        if zoom == 1:
+            return self
         field = magnified(torch.from_numpy(self.field).flatten(0, 1)[:, None], zoom)[:, 0]
-        return self.of(field.unflatten(0, self.field.shape[:2]), frame, replace(self, reduction=1))
+        return self.of(
+            field.unflatten(0, self.field.shape[:2]), self.frame, replace(self, reduction=1)
+        )
 
     @property
     def can_be_refitted(self) -> bool:

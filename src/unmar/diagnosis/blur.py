@@ -115,8 +115,7 @@ def _uniform(subject: Subject, long: tuple[np.ndarray, float] | None) -> tuple[B
         # Reducing a camera's file erases the grain that would show where it came from.
         is_camera = subject.noise.is_from_camera or bool(times > 1 and subject.compression)
         estimate = select_gamma(region, level, estimate, is_camera)
-    blur = Blur(estimate.psf, estimate.gamma, "unknown", True, estimate.log_error_ratio)
-    return _at_full_size(blur, times, subject), estimate
+    return replace(_blur(estimate).magnified(times), reduction=times), estimate
 
 
 def _long_kernel(subject: Subject) -> tuple[np.ndarray, float] | None:
@@ -141,25 +140,23 @@ def _varying(
 
     def scaled(times: int) -> tuple[Tensor, float, np.ndarray]:
         small = subject.reduced(times)
-        kernel = blur.psf if times == 1 else blur.magnified(1 / times, ()).psf
-        return small.image, max(0.7 * small.noise.std, _LEAST_NOISE), kernel
+        # Told of as much noise as the search for one kernel is, the network shortens a sweep.
+        level = max(0.7 * small.noise.std, _LEAST_NOISE)
+        return small.image, level, blur.magnified(1 / times).psf
 
+    frame = tuple(subject.image.shape[-2:])
     if motion.may_roll and (rolled := rolled_field(*scaled(times), motion)):
         field, estimate = rolled
-        blur = replace(blur, gamma=estimate.gamma, log_error_ratio=estimate.log_error_ratio)
-    elif (
-        not blur.can_be_refitted
-        or (field := tilted_field(*scaled(times := blur.reduction))) is None
-    ):
+        return VaryingBlur.of(field, frame, _blur(estimate)).magnified(times), estimate
+    times = blur.reduction
+    if not blur.can_be_refitted or (tilted := tilted_field(*scaled(times))) is None:
         return blur, estimate
-    varying = VaryingBlur.of(field, subject.image.shape[-2:], replace(blur, reduction=1))
-    return replace(_at_full_size(varying, times, subject), reduction=blur.reduction), estimate
+    varying = VaryingBlur.of(tilted, frame, blur).magnified(times)
+    return replace(varying, reduction=times), estimate
 
 
-def _at_full_size(blur: Blur, times: int, subject: Subject) -> Blur:
-    if times == 1:
-        return blur
-    return replace(blur.magnified(times, tuple(subject.image.shape[-2:])), reduction=times)
+def _blur(estimate: Estimate) -> Blur:
+    return Blur(estimate.psf, estimate.gamma, "unknown", True, estimate.log_error_ratio)
 
 
 def _spreads(blur: Blur) -> tuple[float, float]:

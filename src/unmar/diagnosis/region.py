@@ -76,11 +76,6 @@ def diagnose_region(
     )
 
 
-def one_kernel(blur: Blur) -> Blur:
-    """The central kernel alone, which is tied to no window's coordinates."""
-    return Blur(**{name: getattr(blur, name) for name in Blur.__dataclass_fields__})
-
-
 def _decide(question: str, features: Sequence[float], proposal: Stage | None) -> float:
     return judge(question, features) + _POINTED * (question == "blur")
 
@@ -92,7 +87,7 @@ def _placed(stage: Stage, window: Window, inside: np.ndarray) -> Stage | None:
         mask[window] = stage.mask & inside[window]
         return replace(stage, mask=mask) if mask.any() else None
     if isinstance(stage, Blur):
-        return one_kernel(stage)
+        return stage.central()
     rows, columns = (slice(-cut.start, None) for cut in window)
     return stage.cropped((rows, columns))
 

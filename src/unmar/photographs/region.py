@@ -13,7 +13,6 @@ from torch.nn import functional as F
 from unmar.damage import Blur, Damage, Missing
 from unmar.diagnosis.boxes import Box, around
 from unmar.diagnosis.findings import with_missing
-from unmar.diagnosis.region import one_kernel
 from unmar.diagnosis.softness import without_sharp_surroundings
 from unmar.methods.base import Job, Restored
 from unmar.operators import Resize
@@ -53,7 +52,7 @@ def restore(job: Job, inside: np.ndarray, method: Callable[[Job, Window], Restor
     band = inside & ndimage.maximum_filter(soft, 2 * _FEATHER + 1)
     whole.widen(restored, window, band, job.diagnosis.scale)
     if job.refits_blur and restored.stages and (blur := restored.stages.find(Blur)):
-        stages = stages.updated(one_kernel(blur))
+        stages = stages.updated(blur.central())
     return replace(whole, stages=stages, details=restored.details)
 
 

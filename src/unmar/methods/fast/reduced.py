@@ -10,7 +10,7 @@ from math import hypot
 
 from torch import Tensor
 
-from unmar.damage import KINDS, Blur, Damage, Noise
+from unmar.damage import KINDS, Blur, Damage, Noise, VaryingBlur
 from unmar.diagnosis import KnownDamage
 from unmar.methods.base import Job, Restored
 from unmar.operators import Resize
@@ -28,7 +28,8 @@ def restore(job: Job, blur: Blur, method: Callable[[Job], Restored]) -> Restored
     small = Resize(shape, frame)(cleaned.image)
     noise = job.diagnosis.noise
     level = (noise.remnant if cleaned.details.get("denoised") else noise.as_white) / times
-    stages = Damage([blur.magnified(1 / times, frame)])
+    blur = blur.magnified(1 / times)
+    stages = Damage([replace(blur, frame=frame) if isinstance(blur, VaryingBlur) else blur])
     diagnosis = replace(
         job.diagnosis, stages=stages, noise=Noise(hypot(level, _BLOTCHES)), compression=None
     )
