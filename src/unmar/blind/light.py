@@ -25,11 +25,15 @@ _MOST_NOISE = 0.016
 # A wrong choice costs several dB either way. No simulated blur of stored values reached these.
 _LEAST_EVIDENCE, _LAMP = 0.015, 1.8
 _LEAST_LEAD = 0.15
-# Sharpening and compression alone take the evidence about this far below zero.
+# A camera's sharpening and compression take the evidence about this far below zero.
 _LEAST_FOR_CAMERA = -0.12
+# Compression alone takes it about half as far. Simulated blur of stored values lay below this.
+_LEAST_FOR_JPEG = -0.055
 
 
-def select_gamma(image: Tensor, noise: float, plain: Estimate, is_camera: bool) -> Estimate:
+def select_gamma(
+    image: Tensor, noise: float, plain: Estimate, is_camera: bool, is_jpeg: bool = False
+) -> Estimate:
     """The estimate made on stored values, with the right gamma, or one from a lamp's trail.
 
     An image with a camera's grain was surely blurred as light, so it takes strong evidence of
@@ -46,7 +50,8 @@ def select_gamma(image: Tensor, noise: float, plain: Estimate, is_camera: bool) 
         if fits_spectrum and traced.advantage > plain.advantage + _LEAST_LEAD:
             return replace(traced, gamma=GAMMA)
     evidence, peak = _signs_of_light(image, noise, plain.psf)
-    is_light = evidence > (_LEAST_FOR_CAMERA if is_camera else _LEAST_EVIDENCE)
+    least = _LEAST_FOR_CAMERA if is_camera else _LEAST_FOR_JPEG if is_jpeg else _LEAST_EVIDENCE
+    is_light = evidence > least
     is_light = is_light or (may_show_lamps and peak > _LAMP)
     return replace(plain, gamma=GAMMA) if is_light else plain
 

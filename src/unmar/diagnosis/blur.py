@@ -113,8 +113,9 @@ def _uniform(subject: Subject, long: tuple[np.ndarray, float] | None) -> tuple[B
         estimate = estimate_kernel(region, level)
     if not subject.is_resized:
         # Reducing a camera's file erases the grain that would show where it came from.
-        is_camera = subject.noise.is_from_camera or bool(times > 1 and subject.compression)
-        estimate = select_gamma(region, level, estimate, is_camera)
+        is_jpeg = subject.compression is not None
+        is_camera = subject.noise.is_from_camera or (is_jpeg and times > 1)
+        estimate = select_gamma(region, level, estimate, is_camera, is_jpeg)
     return replace(_blur(estimate).magnified(times), reduction=times), estimate
 
 
