@@ -15,7 +15,7 @@ from unmar.methods.fast.blend import blend
 from unmar.methods.fast.intervals import ErrorNetwork, group
 
 TAIL = 0.025
-_WORST_COUNTED = 0.15
+_WORST_COUNTED = 0.09
 
 # The network's two inputs, and the restoration's error.
 Example = tuple[Tensor, Tensor, Tensor]

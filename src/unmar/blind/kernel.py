@@ -26,8 +26,9 @@ VIEW = 280, 384
 # The search starts from a dot, a disc and these lines: (length over the coarsest support, angle).
 _STARTS = [(0.65, angle) for angle in (0, 45, 90, 135)] + [(0.4, angle) for angle in (22, 112)]
 _COARSE_ROUNDS, _ARCS = 5, 8
-# A search for a long kernel is tried so many times, while its log error ratio is above this.
-_TRIES, _FAILED = 4, 0.85
+# The search of a view is tried so many times. It ends early with a kernel whose log error ratio is
+# below the first of these, or below the second if its sd is under the third.
+_TRIES, _GOOD, _PASSABLE, _SHORT = 4, 0.45, 0.85, 7
 _DOT = np.ones((1, 1))
 # A rival that beats the network's kernel is about this good, whatever the network feared.
 _RIVAL_LOG_ERROR_RATIO = 0.1
@@ -106,8 +107,9 @@ def rough_kernel(view: Tensor, noise: float) -> np.ndarray:
     for turns in range(_TRIES):
         state = _searched(Pyramid(view.rot90(turns, (2, 3)), level, largest_radius(view)), _ARCS)
         assert state.log_errors is not None
-        found.append((float(state.log_errors[0, 1]), state.kernel.rot90(-turns, (2, 3))))
-        if found[-1][0] < _FAILED:
+        found.append((error := float(state.log_errors[0, 1]), state.kernel.rot90(-turns, (2, 3))))
+        is_short = psf.spread(state.kernel[0, 0].cpu().numpy())[0] < _SHORT
+        if error < (_PASSABLE if is_short else _GOOD):
             break
     _, kernel = min(found, key=lambda pair: pair[0])
     clear = kernel * neighbourhood(kernel, reach=1)

@@ -37,7 +37,9 @@ _NODE_STEP, _MOST_CELLS = 1.6, 12
 _LEAST_SIDE, _LEAST_ROLL = 192, 4
 # The share of the line network's prior that is taken out, since the patches have one between them.
 _PRIOR_SHARE = 0.9
-_LEAST_ROLLING, _LEAST_LEAD = 0.1, 0.0
+# A sweep is refined from these log odds of roll. At the second it needs no lead over one kernel,
+# and the third is the lead that each unit of those log odds is worth.
+_LEAST_ROLLING, _LIKELY_ROLLING, _ROLLING_WEIGHT = 0.1, 0.3, 0.15
 
 
 @dataclass(frozen=True)
@@ -176,7 +178,8 @@ def rolled_field(
         implausibility(replace(state, kernel=unit_sum(kernels))).mean(1)
         for kernels in (single[:1], single[1:], state.kernel)
     )
-    if float((one - many).sum()) < _LEAST_LEAD or state.log_errors is None:
+    assert state.log_errors is not None
+    if not (one - many).sum() + _ROLLING_WEIGHT * (motion.rolling - _LIKELY_ROLLING) > 0:
         return None
     field, (spectral, sparsity) = sweep.field(frame), (none - many).tolist()
     shape, error = softest_fit(state, 1) - many[0], state.log_errors[:, 1].mean()

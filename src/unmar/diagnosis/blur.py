@@ -30,8 +30,8 @@ _LEAST_ZOOM, _WELL_SEEN = 2.4, 2.2
 # The judge allows for close-ups that are soft by nature. No lens is soft in so wide a view, so a
 # kernel that was found there is given these log odds more.
 _IN_A_WIDE_VIEW = 1.4
-# The area and the length of the largest kernel that is undone at full size.
-_FULL_SIZE_AREA, _FULL_SIZE_LENGTH = 400, 110
+# An image is reduced until its kernel has about this area and this length, or less.
+_FULL_SIZE_AREA, _FULL_SIZE_LENGTH = 400, 60
 # Motion is sought in a view whose shorter side is at most about this long.
 _MOTION_SIDE = 560
 
@@ -101,11 +101,9 @@ def _uniform(subject: Subject, long: tuple[np.ndarray, float] | None) -> tuple[B
     times = 1
     if long:
         rough, zoom = long
-        sizes = (
-            (np.square(rough).sum() * _FULL_SIZE_AREA) ** -0.5,
-            max(rough.shape) / _FULL_SIZE_LENGTH,
-        )
-        times = min(max(round(zoom * max(sizes)), 1), int(zoom))
+        area, length = zoom**2 / np.square(rough).sum(), zoom * 12**0.5 * spread(rough)[0]
+        excess = max((area / _FULL_SIZE_AREA) ** 0.5, length / _FULL_SIZE_LENGTH)
+        times = min(max(round(excess), 1), int(zoom))
     region, level = subject.reduced(times).cleaned(2 * REGION)
     if long:
         estimate = detailed_kernel(region, level, rough, zoom / times)
