@@ -31,6 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--effort", type=float, default=1, help="multiplies steps and examples")
+    parser.add_argument("--minutes", type=float, help="for each network, in place of its steps")
+    parser.add_argument("--workers", type=int, default=0, help="processes that make examples")
     for name in "steps", "examples", "batch", "crop", "blocks":
         parser.add_argument(f"--{name}", type=int, help="in place of each recipe's own")
     parser.add_argument("--widths", type=int, nargs="+", help="of prior, jpeg and noise")

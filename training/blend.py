@@ -25,7 +25,7 @@ def train(run: Run) -> None:
     planes = [torch.cat([*case["choice"][:3], case["truth"]], 1) for case in seen]
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
-        chosen = rng.integers(len(seen), size=run.batch_size(10))
+        chosen = rng.integers(len(seen), size=run.batch or 10)
         cautious, restored, residual, truth = torch.cat(
             [turned_crop(rng, planes[index], side) for index in chosen]
         ).split(3, 1)

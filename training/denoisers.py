@@ -1,7 +1,7 @@
 """What the recipes of the three denoisers share: prior, jpeg and noise."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,12 +23,25 @@ def shape(run: Run, widths: Sequence[int] = (48, 96, 128)) -> dict[str, Any]:
     }
 
 
-def denoised(
-    network: Denoiser, x: Tensor, sigmas: Sequence[float], hints: Sequence[Hint], is_grey: Tensor
-) -> Tensor:
-    """For a batch (count, 3, height, width), as `BuiltinPrior.refine` does it for one image."""
-    greys = is_grey.flatten().tolist()
-    corrections = torch.cat([hint.correction.expand(1, *x.shape[1:]) for hint in hints])
-    context = [describe(hint, grey) for hint, grey in zip(hints, greys, strict=True)]
-    clean = network(x, x.new_tensor(sigmas), corrections, x.new_tensor(context))
-    return torch.where(is_grey, clean.mean(1, keepdim=True), clean)
+class Inputs(NamedTuple):
+    """What the network is given, for a batch of (count, 3, height, width)."""
+
+    x: Tensor
+    sigmas: Tensor
+    corrections: Tensor
+    context: Tensor
+    is_grey: Tensor
+
+    @classmethod
+    def of(cls, x: Tensor, sigma: float, hint: Hint) -> "Inputs":
+        """For images that share a hint."""
+        count, is_grey = len(x), x.shape[1] == 1
+        context = torch.tensor([describe(hint, is_grey)]).to(x, non_blocking=True)
+        x, corrections = (each.expand(-1, 3, -1, -1) for each in (x, hint.correction))
+        greys = x.new_full((count, 1, 1, 1), is_grey, dtype=torch.bool)
+        return cls(x, x.new_full([count], sigma), corrections, context.expand(count, -1), greys)
+
+    def denoised(self, network: Denoiser) -> Tensor:
+        """As `BuiltinPrior.refine` does it for one image."""
+        clean = network(self.x, self.sigmas, self.corrections, self.context)
+        return torch.where(self.is_grey, clean.mean(1, keepdim=True), clean)

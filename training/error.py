@@ -101,7 +101,7 @@ def train(run: Run) -> None:
         return both[:, 3:], jittered(rng, context, 6, 0.15), with_grain(rng, context, both[:, :3])
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
-        columns = zip(*(crop(rng) for _ in range(run.batch_size(16))), strict=True)
+        columns = zip(*(crop(rng) for _ in range(run.batch or 16)), strict=True)
         maps, context, error = map(torch.cat, columns)
         below, above, std = network(maps, context)
         # Scaled by widths and errors, so that neither heavy damage nor a few failures dominate.

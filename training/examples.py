@@ -11,6 +11,7 @@ from torch import Tensor
 
 from training.loop import Run
 from training.simulator import Mix, Scenes, Shots, shoot
+from training.simulator.workers import mapped
 from unmar.atomic import replacing
 
 Example = TypeVar("Example")
@@ -24,18 +25,23 @@ def kept(
     count: int,
     make: Callable[[np.random.Generator, Scenes], Example],
 ) -> list[Example]:
-    """`count` examples from those photographs. A run that stops goes on where it was."""
+    """`count` examples from those photographs. A run that stops goes on where it was.
 
-    def one(index: int) -> Example:
-        if not (path := run.folder / "examples" / f"{name}-{run.seed}-{index}.pt").exists():
-            rng = np.random.default_rng([run.seed, index, *name.encode()])
-            with torch.no_grad():
-                example = make(rng, run.scenes_of(paths, synthetic))
-            with replacing(path) as file:
+    They are made one at a time, which a GPU would not speed up.
+    """
+    files = [run.folder / "examples" / f"{name}-{run.seed}-{index}.pt" for index in range(count)]
+    if missing := [index for index, path in enumerate(files) if not path.exists()]:
+        scenes = replace(run, device="cpu").scenes_of(paths, synthetic)
+
+        @torch.no_grad()
+        def save(number: int) -> None:
+            index = missing[number]
+            example = make(np.random.default_rng([run.seed, index, *name.encode()]), scenes)
+            with replacing(files[index]) as file:
                 torch.save(example, file)
-        return torch.load(path, weights_only=True, map_location=run.device)
 
-    return [one(index) for index in range(count)]
+        mapped(save, len(missing), run.workers)
+    return [torch.load(path, weights_only=True, map_location=run.device) for path in files]
 
 
 def one_file(

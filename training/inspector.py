@@ -1,6 +1,5 @@
 """The network that looks at an image and says what seems to have happened to it."""
 
-from collections import deque
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from training.loop import Run, fit
+from training.replay import Replay
 from training.simulator import Mix, Scenes, Shots, sensor, shoot
 from training.simulator.filters import grey, rms
 from unmar.diagnosis.inspector import NOISE_OFFSET, USUAL_NOISE, Inspector
@@ -110,16 +110,16 @@ def train(run: Run) -> None:
     rng = np.random.default_rng(0)
     held_out = [examples(rng, run.scenes(SYNTHETIC, True), _PIXELS) for _ in range(run.count(60))]
 
-    recent = deque[Batch](maxlen=30)
+    pixels = run.batch_size(1) * _PIXELS
+    replay = Replay(lambda rng: examples(rng, scenes, pixels), run.uses(2))
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
-        # Each batch is used twice, some steps apart, so a step has two sizes.
-        recent.append(examples(rng, scenes, run.batch_size(1) * _PIXELS))
-        return (_loss(network, recent[-1]) + _loss(network, recent[0].turned())) / 2
+        # Two batches, so that a step has two sizes.
+        return (_loss(network, replay.draw(rng)) + _loss(network, replay.draw(rng).turned())) / 2
 
     def score() -> str:
         each = torch.cat([losses(network(x.images, x.filled)[0], x.labels) for x in held_out])
         return "held out " + " ".join(f"{value:.3f}" for value in each.mean(0))
 
-    fit(network, loss, score, run, run.length(12_000), rate=0.0012 if run.start else 0.003)
+    fit(network, loss, score, run, run.length(12_000), rate=0.003, tuning_rate=0.0012)
     run.save(network)

@@ -91,9 +91,8 @@ class Deconvolution:
         for true in self.kernels[:, 0].cpu().numpy():
             zoom = state.scale * np.exp(0.25 * rng.standard_normal())
             wrong = ndimage.gaussian_filter(true, rng.uniform(0.4, 0.9) / zoom, mode="constant")
-            kernel = torch.tensor(wrong[None, None]).to(state.kernel)
-            kernel = centred(kernel, state.kernel.shape[-1] // 2, zoom)
-            kernels.append(misjudged(rng, kernel[0, 0].cpu().numpy()))
+            kernel = centred(torch.tensor(wrong[None, None]), state.kernel.shape[-1] // 2, zoom)
+            kernels.append(misjudged(rng, kernel[0, 0].numpy()))
         self.state = replace(
             state, kernel=torch.tensor(np.stack(kernels))[:, None].to(state.kernel)
         )
@@ -205,5 +204,5 @@ def train(run: Run) -> None:
             errors.append([search.advance(network)[0] for _ in list(search.plan)][-1])
         return f"held-out kernel error {torch.cat(errors).mean():.3f}"
 
-    fit(network, loss, score, run, run.length(36_000), rate=0.0006 if run.start else 0.002)
+    fit(network, loss, score, run, run.length(36_000), rate=0.002, tuning_rate=0.0006)
     run.save(network)

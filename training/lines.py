@@ -1,12 +1,11 @@
 """The network that says how likely each straight motion is in a patch."""
 
-from collections import deque
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from training.loop import Run, fit
+from training.replay import Replay
 from training.simulator import Mix, Scenes, shoot
 from training.simulator.filters import grey
 from unmar.blind.lines import LONGEST, PATCH, LineNetwork
@@ -65,13 +64,10 @@ def settle_prior(network: LineNetwork, scenes: Scenes, count: int) -> None:
 def train(run: Run) -> None:
     network, scenes = LineNetwork().to(run.device), run.scenes(0.15, pages=True)
     held_out = examples(np.random.default_rng(0), run.scenes(0, held_out=True), run.count(200))
-    recent = deque[tuple[Tensor, Tensor]](maxlen=200)
+    replay = Replay(lambda rng: examples(rng, scenes, run.batch_size(32)), run.uses(3), 200)
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
-        # Files cost more to make than to learn from, so each serves about three times.
-        if step % 3 == 0 or not recent:
-            recent.append(examples(rng, scenes, run.batch_size(32)))
-        return _surprise(network, rng, *recent[rng.integers(len(recent))])
+        return _surprise(network, rng, *replay.draw(rng))
 
     def score() -> str:
         return f"held out {_surprise(network, np.random.default_rng(0), *held_out):.3f}"

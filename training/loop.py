@@ -17,10 +17,10 @@ from unmar.atomic import replacing
 from unmar.networks import weights
 from unmar.networks.unet import UNet
 
-_WARM_UP_STEPS, _STEADY_SHARE, _CHECKPOINT_EVERY = 50, 0.2, 400
-_FINE_TUNING_RATE = 0.003
-# A GPU takes batches this many times larger.
-_GPU_BATCH = 16
+_WARM_UP_STEPS, _STEADY_SHARE, _CHECKPOINT_SECONDS = 50, 0.2, 120
+# A GPU's batches are this many times larger, and bear a rate this many times higher. Simulating
+# takes most of its time, so it also repeats them more often.
+_GPU_BATCH, _GPU_RATE, _GPU_USES = 32, 2, 3
 
 _scenes = cache(Scenes)
 
@@ -30,7 +30,8 @@ class Run:
     """The training of one network: where its data and files are, and what the user chose.
 
     `start` is a file of weights to go on from. `steps`, `examples`, `batch` and `crop` replace
-    the recipe's own numbers, and `effort` multiplies its steps and examples.
+    the recipe's own numbers, and `effort` multiplies its steps and examples. With `minutes`, the
+    clock decides how many steps there are.
     """
 
     name: str
@@ -40,6 +41,8 @@ class Run:
     device: str = "cpu"
     seed: int = 0
     effort: float = 1.0
+    workers: int = 0
+    minutes: float | None = None
     steps: int | None = None
     examples: int | None = None
     batch: int | None = None
@@ -54,7 +57,7 @@ class Run:
         return self.scenes_of(split(self.photographs)[held_out], synthetic, pages)
 
     def scenes_of(self, paths: Sequence[Path], synthetic: float, pages: bool = False) -> Scenes:
-        return _scenes(tuple(paths), synthetic, self.device, pages)
+        return _scenes(tuple(paths), synthetic, self.device, pages, self.workers)
 
     def count(self, examples: int) -> int:
         return self.examples or round(self.effort * examples)
@@ -64,6 +67,9 @@ class Run:
 
     def batch_size(self, on_cpu: int) -> int:
         return self.batch or on_cpu * (1 if self.device == "cpu" else _GPU_BATCH)
+
+    def uses(self, on_cpu: int) -> int:
+        return on_cpu * (1 if self.device == "cpu" else _GPU_USES)
 
     def save(self, network: nn.Module, **arguments: Any) -> None:
         weights.save(network, self.file("safetensors"), **arguments)
@@ -76,10 +82,12 @@ def fit(
     run: Run,
     steps: int,
     rate: float = 0.01,
+    tuning_rate: float = 0.003,
 ) -> None:
     """Minimise loss(step, rng), continuing from the run's checkpoint if there is one.
 
     Hidden convolutions use Muon and the rest Adam. The rates hold, then fall linearly to zero.
+    The `tuning_rate` is for a network that goes on from earlier weights.
     """
     torch.set_flush_denormal(True)
     hidden, other = list[Tensor](), list[Tensor]()
@@ -87,45 +95,55 @@ def fit(
         is_hidden = weight.ndim == 4 and not {"head", "tail"} & set(name.split("."))
         (hidden if is_hidden else other).append(weight)
     if run.start:
-        _inherit(network, weights.load(type(network), run.start))
-        rate = min(rate, _FINE_TUNING_RATE)
+        inherit(network, weights.load(type(network), run.start))
+        rate = min(rate, tuning_rate * (1 if run.device == "cpu" else _GPU_RATE))
     rates = rate, rate / 5
     optimisers = [
         Muon(hidden, rates[0]),
         torch.optim.AdamW(other, rates[1], betas=(0.9, 0.99), weight_decay=0),
     ]
-    checkpoint, first = run.file("checkpoint"), 0
+    checkpoint, step, spent = run.file("checkpoint"), 0, 0.0
     if checkpoint.exists():
         state = torch.load(checkpoint, map_location=run.device, weights_only=True)
         network.load_state_dict(state["network"])
         for optimiser, saved in zip(optimisers, state["optimisers"], strict=True):
             optimiser.load_state_dict(saved)
-        first = state["step"]
+        step, spent = state["step"], state["seconds"]
 
-    began, losses = time.perf_counter(), []
-    for step in range(first, steps):
-        pace = min((step + 1) / _WARM_UP_STEPS, 1, (1 - step / steps) / (1 - _STEADY_SHARE))
+    def share_done() -> float:
+        if not steps:
+            return 1
+        return spent / (60 * run.minutes) if run.minutes else step / steps
+
+    def report(progress: str) -> None:
+        with torch.no_grad():
+            print(f"{run.name}: {progress}, {score()}", flush=True)
+
+    if run.start and share_done() == 0:
+        report("at the start")
+    began, saved_at, losses = time.perf_counter() - spent, spent, []
+    while share_done() < 1:
+        pace = min((step + 1) / _WARM_UP_STEPS, 1, (1 - share_done()) / (1 - _STEADY_SHARE))
         value = loss(step, np.random.default_rng([run.seed, step]))
         value.backward()
+        finite = bool(nn.utils.clip_grad_norm_(network.parameters(), 1.0).isfinite())
         losses.append(value.item())
-        finite = nn.utils.clip_grad_norm_(network.parameters(), 1.0).isfinite()
         for optimiser, full in zip(optimisers, rates, strict=True):
             optimiser.param_groups[0]["lr"] = full * pace
             if finite:
                 optimiser.step()
             optimiser.zero_grad()
-        if (step + 1) % _CHECKPOINT_EVERY == 0 or step + 1 == steps:
-            state = {"step": step + 1, "network": network.state_dict()}
+        step, spent = step + 1, time.perf_counter() - began
+        if spent > saved_at + _CHECKPOINT_SECONDS or share_done() >= 1:
+            state = {"step": step, "seconds": spent, "network": network.state_dict()}
             state["optimisers"] = [optimiser.state_dict() for optimiser in optimisers]
             with replacing(checkpoint) as file:
                 torch.save(state, file)
-            with torch.no_grad():
-                progress = f"{run.name}: step {step + 1}, {time.perf_counter() - began:.0f} s"
-                print(f"{progress}, loss {np.mean(losses):.4f}, {score()}", flush=True)
-            losses.clear()
+            report(f"step {step}, {spent:.0f} s, loss {np.mean(losses):.4f}")
+            saved_at, losses = spent, []
 
 
-def _inherit(network: nn.Module, earlier: nn.Module) -> None:
+def inherit(network: nn.Module, earlier: nn.Module) -> None:
     """Make the network compute what the earlier one does. It may be wider, and a level deeper."""
     for name, old in earlier.named_children():
         new = network.get_submodule(name)

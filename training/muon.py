@@ -13,19 +13,24 @@ class Muon(torch.optim.Optimizer):
     """Nesterov momentum whose update is replaced by a nearly orthogonal matrix."""
 
     def __init__(self, parameters: Iterable[Tensor], lr: float, decay: float = 0.02) -> None:
-        super().__init__(
-            [{"params": list(parameters)}], {"lr": lr, "decay": decay, "momentum": 0.95}
-        )
+        alike: dict[torch.Size, list[Tensor]] = {}
+        for weight in parameters:
+            alike.setdefault(weight.shape, []).append(weight)
+        self._alike = list(alike.values())
+        group = {"params": [weight for weights in self._alike for weight in weights]}
+        super().__init__([group], {"lr": lr, "decay": decay, "momentum": 0.95})
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for weight in group["params"]:
-                average = self.state[weight].setdefault("average", torch.zeros_like(weight))
-                average.lerp_(weight.grad, 1 - group["momentum"])
-                update = orthogonalise(weight.grad.lerp(average, group["momentum"]).flatten(1))
-                weight.mul_(1 - group["lr"] * group["decay"])
-                weight.sub_(update.reshape(weight.shape), alpha=group["lr"])
+        """Weights of one shape are updated together, which saves a GPU many small calls."""
+        (group,) = self.param_groups
+        for weights in self._alike:
+            slopes = torch.stack([w.grad for w in weights if w.grad is not None])
+            average = self.state[weights[0]].setdefault("average", torch.zeros_like(slopes))
+            average.lerp_(slopes, 1 - group["momentum"])
+            updates = orthogonalise(slopes.lerp(average, group["momentum"]).flatten(2))
+            for weight, update in zip(weights, updates.reshape(slopes.shape), strict=True):
+                weight.mul_(1 - group["lr"] * group["decay"]).sub_(update, alpha=group["lr"])
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
@@ -33,12 +38,13 @@ def orthogonalise(matrix: Tensor) -> Tensor:
 
     The steps run on the small Gram matrix, so the long side is multiplied only twice.
     """
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalise(matrix.T).T
-    matrix = matrix / (matrix.norm() + 1e-12)
-    gram = matrix @ matrix.T
-    identity = product = torch.eye(len(gram), device=gram.device)
+    if matrix.shape[-2] > matrix.shape[-1]:
+        return orthogonalise(matrix.mT).mT
+    matrix = matrix / (matrix.norm(dim=(-2, -1), keepdim=True) + 1e-12)
+    gram = matrix @ matrix.mT
+    identity = torch.eye(gram.shape[-1], device=gram.device)
+    product, constant = identity, 3.4445 * identity
     for _ in range(5):
-        factor = 3.4445 * identity - 4.775 * gram + 2.0315 * gram @ gram
+        factor = constant.add(gram, alpha=-4.775).add_(gram @ gram, alpha=2.0315)
         product, gram = factor @ product, factor @ gram @ factor
     return product @ matrix

@@ -27,13 +27,15 @@ SHARES = {
     "blur+lowres": 0.07,
     "blur+missing": 0.03,
 }
+# Where `fast` works, where `ufodm` starts, and everything.
+_NOISE_RANGES = (0.02, 0.6), (0.2, 5), (0.002, 20)
 
 
 def noisy(rng: np.random.Generator, truth: Tensor) -> Example:
     """Ideal noise for diffusion or, so that a prior of one's own can do every job, a camera's."""
     grain, dice = None, Dice(rng, truth)
     if rng.random() < 0.7:
-        sigma = log_uniform(rng, *((0.02, 0.6) if rng.random() < 0.55 else (0.002, 20)))
+        sigma = log_uniform(rng, *_NOISE_RANGES[rng.integers(len(_NOISE_RANGES))])
         x = truth + sigma * dice.white_noise(truth.shape[1])
     else:
         sigma, grain = log_uniform(rng, 0.008, 0.25), 0.0
@@ -80,7 +82,8 @@ def linear(
     # In a chain, circular blur gets no quick start, and so stands in for an unknown border.
     is_bare = is_blur and (model is InLight or rng.random() < 0.4)
     operator = parts[0] if is_bare else Chain(*parts)
-    return Restoration(truth, model(operator, y, std, kinds, estimated), margin)
+    is_tile = is_blur and rng.random() < 0.4
+    return Restoration(truth, model(operator, y, std, kinds, estimated, is_tile), margin)
 
 
 def train(run: Run) -> None:

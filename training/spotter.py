@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from training.loop import Run, fit
+from training.replay import Replay
 from training.simulator import Dice, Mix, Scenes, lookalikes, shoot, split
 from training.simulator.filters import rms
 from training.simulator.prints import Scans, scan
@@ -79,26 +80,29 @@ def _false_pixels(seen: Sighting, veil: Tensor) -> Tensor:
 def _learn_maps(network: Spotter, run: Run, scenes: Scenes, others: Scenes) -> None:
     rng = np.random.default_rng(0)
     held_out = [examples(rng, others.batch(rng, 4, 192), 0.6) for _ in range(run.count(20))]
-    recent = deque[Scans](maxlen=40)
-    misleading = {side: deque[Tensor](maxlen=150) for side in _SIDES}
+    misleading = {side: deque[Tensor](maxlen=150 * run.batch_size(1)) for side in _SIDES}
+
+    def make(rng: np.random.Generator) -> tuple[list[Tensor], Scans]:
+        """Scenes that raised a false alarm come back. The new ones wait for their first test."""
+        side = int(rng.choice(_SIDES))
+        count, hard = round(run.batch_size(1) * _PIXELS / side**2), misleading[side]
+        again = [hard[i].mT for i in rng.permutation(len(hard))[: rng.binomial(count, 0.2)]]
+        crops = scenes.batch(rng, max(count - len(again), 1), side)
+        return [crops], examples(rng, torch.stack([*crops, *again]), 0.66, 3)
+
+    replay = Replay(make, run.uses(2))
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
-        # Each batch is used twice, and scenes that raised a false alarm come back.
-        if is_new := step % 2 == 0 or not recent:
-            side = int(rng.choice(_SIDES))
-            count, hard = round(run.batch_size(1) * _PIXELS / side**2), misleading[side]
-            again = [hard[i].mT for i in rng.permutation(len(hard))[: rng.binomial(count, 0.2)]]
-            crops = scenes.batch(rng, max(count - len(again), 1), side)
-            recent.append(examples(rng, torch.stack([*crops, *again]), 0.66, 3))
-        image, veil, tone = recent[-1 if is_new else 0]
-        if not is_new:
-            image, veil = image.flip(2).mT, veil.flip(2).mT
+        untested, (image, veil, tone) = replay.draw(rng)
+        turns = int(rng.integers(4))
+        image, veil = image.rot90(turns, (2, 3)), veil.rot90(turns, (2, 3))
         # Marks that were never there are not announced as often as those that are.
         told = Dice(rng, image).uniform(0, 1).flatten() < 0.2 + 0.3 * veil.flatten(1).any(1)
         seen = network(image, tone.where(told, torch.nan))
-        if is_new:
+        if untested:
+            crops = untested.pop()
             wrong = _false_pixels(seen, veil)[: len(crops)] > 12
-            hard.extend(crop.clone() for crop in crops[wrong])
+            misleading[image.shape[-1]].extend(crop.clone() for crop in crops[wrong])
         return _loss(seen, veil, ~told)
 
     def score() -> str:

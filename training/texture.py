@@ -4,18 +4,19 @@ LPIPS alone would reward regular patterns, so the local spectrum must match the 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from training import jpeg, prior
+from training import denoisers, jpeg, prior
 from training.curriculum import Restoration
-from training.examples import kept
-from training.loop import Run, fit
+from training.loop import Run, fit, inherit
+from training.replay import Replay
 from training.restorations import turned_crop
-from training.simulator import Dice, Scenes, log_uniform, split
+from training.simulator import Dice, Scenes, log_uniform
 from training.simulator.filters import grey, rms
 from unmar.bench import perceptual
 from unmar.methods.fast import draws
@@ -56,9 +57,10 @@ _SHARES: dict[Callable[[np.random.Generator, Tensor], Restoration], float] = {
 }
 
 
-def _example(rng: np.random.Generator, scenes: Scenes) -> tuple[Tensor, Tensor]:
+@torch.no_grad()
+def _examples(rng: np.random.Generator, scenes: Scenes, count: int) -> tuple[Tensor, Tensor]:
     """The mean, the noise that the data leave open, and the truth, side by side; the context."""
-    truth = scenes.batch(rng, 1, _SIDE)
+    truth = scenes.batch(rng, count, _SIDE)
     truth = grey(truth) if rng.random() < 0.06 else truth
     restoration = [*_SHARES][rng.choice(len(_SHARES), p=[*_SHARES.values()])](rng, truth)
     observation, x, stepper = restoration.observation, restoration.x, Stepper(load_prior(), 0)
@@ -70,7 +72,7 @@ def _example(rng: np.random.Generator, scenes: Scenes) -> tuple[Tensor, Tensor]:
     )
     noise = draws.unseen_part(observation, x, draws.pink_noise(x, rng))
     planes = torch.cat([plane.expand(-1, 3, -1, -1) for plane in (x, noise, truth)], 1)
-    return planes[..., inside, inside].half(), draws.context_of(observation, x)
+    return planes[..., inside, inside].half(), draws.context_of(observation, x).expand(count, -1)
 
 
 def _local_spectrum(image: Tensor) -> Tensor:
@@ -85,17 +87,16 @@ def _local_spectrum(image: Tensor) -> Tensor:
 
 
 def train(run: Run) -> None:
-    seen, unseen = (
-        kept(run, f"texture-{name}", paths, 0.04, max(run.count(1500) // part, 2), _example)
-        for name, paths, part in zip(
-            ("train", "test"), split(run.photographs), (1, 40), strict=True
-        )
-    )
+    scenes, count = run.scenes(0.04), -(-run.batch_size(1) // 2)
+    replay = Replay(lambda rng: _examples(rng, scenes, count), 8, 1000)
+    rng, others = np.random.default_rng(0), run.scenes(0, held_out=True)
+    unseen = [_examples(rng, others, 2) for _ in range(run.count(20))]
     parent = weights.SHIPPED / "prior.safetensors"
-    shape, side = weights.describe(run.start or parent)["arguments"], run.crop or 100
+    shape = denoisers.shape(replace(run, start=run.start or parent))
+    side = run.crop or 100
     network, lpips = TextureNetwork(**shape), perceptual.lpips_network().to(run.device)
     if not run.start:
-        network.sharpen.load_state_dict(weights.load(Denoiser, parent).state_dict())
+        inherit(network.sharpen, weights.load(Denoiser, parent))
     network.to(run.device)
     lpips.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -110,7 +111,7 @@ def train(run: Run) -> None:
         return [mean, grey(noise), truth, torch.cat([context for _, context in chosen])]
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
-        chosen = [seen[index] for index in rng.integers(len(seen), size=run.batch_size(4))]
+        chosen = [replay.draw(rng) for _ in range(4)]
         mean, noise, truth, context = batch(rng, chosen)
         noise = torch.where(Dice(rng, noise).chance(0.5), noise, -noise)
         sharp, grain = network(mean, noise, context)

@@ -20,7 +20,11 @@ class Dice:
     like: Tensor
 
     def uniform(self, low: float, high: float, channels: int = 1) -> Tensor:
-        return self.like.new_tensor(self.rng.uniform(low, high, (len(self.like), channels, 1, 1)))
+        return self.sent(self.rng.uniform(low, high, (len(self.like), channels, 1, 1)))
+
+    def sent(self, values: np.ndarray) -> Tensor:
+        """Values on the batch's device, without waiting for the work that is queued there."""
+        return torch.from_numpy(values).to(self.like.dtype).to(self.like.device, non_blocking=True)
 
     def log_uniform(self, low: float, high: float) -> Tensor:
         return self.uniform(np.log(low), np.log(high)).exp()

@@ -1,5 +1,6 @@
 """A photograph is printed, ages, gathers marks, and is scanned."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +9,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from training.simulator import marks, sensor, storage, wear
-from training.simulator.dice import Dice, log_uniform
+from training.simulator.dice import Dice
 from training.simulator.filters import grey, smoothed, softened, unit
+
+# Outlines are drawn one at a time, so the images of a large batch share this many.
+_OUTLINES = 48
 
 
 class Scans(NamedTuple):
@@ -30,10 +34,8 @@ def scan(rng: np.random.Generator, photographs: Tensor, marked: Tensor, layers: 
     clean = dice.where(is_old, _aged, photographs)
     kind = dice.uniform(0, 1)
     lightness = torch.where(kind < 0.78, (kind < 0.56).float(), dice.uniform(0.3, 1))
-    veil = torch.zeros_like(clean)
-    for index in marked.flatten().nonzero()[:, 0].tolist():
-        one = clean[index, None]
-        veil[index] = _worn(Dice(rng, one), one, float(lightness[index]), layers) - one
+    tones = lightness[marked.flatten()]
+    veil = dice.where(marked, partial(_worn, lightness=tones, layers=layers), clean) - clean
     both = torch.cat([clean, veil], 1)
     both = dice.where(dice.chance(0.2) | (is_old & dice.chance(0.6)), _through_scanner, both)
     clean, veil = both.split(3, 1)
@@ -50,32 +52,42 @@ def _aged(dice: Dice, image: Tensor) -> Tensor:
     return torch.lerp(black, dice.uniform(0.65, 1) - 0.2 * warmth.relu(), toned)
 
 
-def _worn(dice: Dice, image: Tensor, lightness: float, layers: int) -> Tensor:
-    rng, side = dice.rng, image.shape[-1]
-    if rng.random() < 0.04:
-        known = torch.tensor(marks.unscratched(rng, (side, side)), device=image.device)
-        return image.where(known, float(rng.random() < lightness))
-    size = log_uniform(rng, 0.7, 1.4) if rng.random() < 0.8 else rng.uniform(1.4, 3)
+def _worn(dice: Dice, image: Tensor, lightness: Tensor, layers: int) -> Tensor:
+    rng, side, count = dice.rng, image.shape[-1], min(len(image), _OUTLINES)
+    usual, large = np.exp(rng.uniform(-0.35, 0.35, count)), rng.uniform(1.4, 3, count)
+    sizes = np.where(rng.random(count) < 0.8, usual, large)
+    size, depth = _shared(dice, sizes[:, None, None]), rng.integers(1, layers + 1, count)
     # Bare paper has the colour of the picture's highlights, and dust has none.
-    cast = image.mean((2, 3), keepdim=True) - image.mean()
-    paper = dice.uniform(max(0.7, float(image.mean())), 1.08) + cast * dice.uniform(-1, 0.8).relu()
-    dirt, original = dice.uniform(-0.05, 0.16) * (1 + cast), image
-    for _ in range(rng.integers(1, layers + 1)):
-        outline, roughness = wear.worn(rng, side, size)
-        cover = image.new_tensor(outline)[None, None]
-        if roughness > 0:
-            field = unit(smoothed(dice.white_noise(1), size * dice.log_uniform(0.5, 2.5)))
-            cover = cover * (1 + roughness * (0.8 * field - 0.5)).clamp(0, 1.1)
-        cover = softened(cover, size * dice.log_uniform(0.2, 0.9))
+    mean = image.mean((1, 2, 3), keepdim=True)
+    cast = image.mean((2, 3), keepdim=True) - mean
+    paper = mean.clamp_min(0.7).lerp(dice.uniform(1.08, 1.08), dice.uniform(0, 1))
+    paper = (paper + cast * dice.uniform(-1, 0.8).relu()).clamp(0, 1)
+    dirt, original = (dice.uniform(-0.05, 0.16) * (1 + cast)).clamp(0, 1), image
+    for layer in range(depth.max()):
+        outlines, roughness = np.zeros((count, side, side), np.float32), np.zeros((count, 1, 1))
+        for index in np.flatnonzero(depth > layer):
+            outlines[index], roughness[index] = wear.worn(rng, side, sizes[index])
+        field = unit(smoothed(dice.white_noise(1), size * dice.log_uniform(0.5, 2.5)))
+        uneven = (1 + _shared(dice, roughness).relu() * (0.8 * field - 0.5)).clamp(0, 1.1)
+        cover = softened(_shared(dice, outlines) * uneven, size * dice.log_uniform(0.2, 0.9))
         cover = (cover * dice.uniform(0.55, 1.3)).clamp(0, 1)
-        is_light = rng.random() < lightness
-        if is_light and rng.random() < 0.22:
-            # A raised edge throws a shadow.
-            shadow = cover.roll(rng.integers(-2, 3, 2).tolist(), (2, 3))
-            image = image * (1 - dice.uniform(0.1, 0.6) * shadow)
-        image = image.lerp((paper if is_light else dirt).clamp(0, 1), cover)
+        is_light = dice.uniform(0, 1) < lightness
+        # A raised edge throws a shadow.
+        shadow = cover.roll(rng.integers(-2, 3, 2).tolist(), (2, 3)) * dice.uniform(0.1, 0.6)
+        image = image * (1 - shadow * (is_light & dice.chance(0.22)))
+        image = image.lerp(torch.where(is_light, paper, dirt), cover)
+    cuts = np.stack([marks.unscratched(rng, (side, side)) for _ in range(-(-count // 4))])
+    cut = original.where(_shared(dice, cuts) > 0, (dice.uniform(0, 1) < lightness).float())
     # Prints get marks, and drawings on a screen do not.
-    return original if (original.diff().abs() < 1e-4).float().mean() > 0.7 else image
+    is_drawing = (original.diff().abs() < 1e-4).float().mean((1, 2, 3), keepdim=True) > 0.7
+    return original.where(is_drawing, cut.where(dice.chance(0.04), image))
+
+
+def _shared(dice: Dice, drawn: np.ndarray) -> Tensor:
+    """A few square drawings, turned and repeated until each image has one."""
+    planes = dice.sent(drawn)[:, None]
+    turned = torch.cat([planes.rot90(turns, (2, 3)) for turns in range(4)])
+    return turned[torch.arange(len(dice.like), device=planes.device) % len(turned)]
 
 
 def _through_scanner(dice: Dice, planes: Tensor) -> Tensor:

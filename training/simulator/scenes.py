@@ -10,6 +10,7 @@ from torch import Tensor
 
 from training.simulator import drawings, textures
 from training.simulator.dice import log_uniform
+from training.simulator.workers import mapped
 from unmar.methods.fast.mean import deblocked
 from unmar.methods.fast.observations import Quantised
 from unmar.methods.fast.steps import Stepper
@@ -60,42 +61,63 @@ class Scenes:
     """`synthetic` is the share of crops that are not photographs. With `pages`, most are text."""
 
     def __init__(
-        self, paths: Sequence[Path], synthetic: float, device: str = "cpu", pages: bool = False
+        self,
+        paths: Sequence[Path],
+        synthetic: float,
+        device: str = "cpu",
+        pages: bool = False,
+        workers: int = 0,
     ) -> None:
-        photographs = [ImageOps.exif_transpose(Image.open(path)).convert("RGB") for path in paths]
-        rng, shares = np.random.default_rng(len(paths)), np.array([*_SYNTHETIC.values()])
-        made, shares[0] = [], 2 * shares.sum() if pages else shares[0]
-        for kind in rng.choice(
-            len(shares), round(6 * synthetic * len(paths)), p=shares / sum(shares)
-        ):
-            source = photographs[rng.integers(len(paths))]
-            source = ImageOps.fit(source, (drawings.SIDE,) * 2, Image.Resampling.LANCZOS)
-            made.append([*_SYNTHETIC][kind](rng, source))
-        reduced = [image for photograph in photographs for image in _reductions(photograph)]
-        self._share = synthetic if made else 0
-        self._real, self._made = (
-            [torch.tensor(np.asarray(image), device=device).permute(2, 0, 1) for image in images]
-            for images in (reduced, made)
-        )
+        shares = np.array([*_SYNTHETIC.values()])
+        shares[0] = 2 * shares.sum() if pages else shares[0]
+        # A GPU sees each picture many more times, so it needs more of them.
+        each = synthetic * (6 if device == "cpu" else 18)
+
+        def from_photograph(index: int) -> list[np.ndarray]:
+            rng = np.random.default_rng([len(paths), index])
+            photograph = ImageOps.exif_transpose(Image.open(paths[index])).convert("RGB")
+            count = round(each * (index + 1)) - round(each * index)
+            source = ImageOps.fit(photograph, (drawings.SIDE,) * 2, Image.Resampling.LANCZOS)
+            kinds = rng.choice(len(shares), count, p=shares / sum(shares))
+            made = [[*_SYNTHETIC][kind](rng, source.copy()) for kind in kinds]
+            return [np.array(image) for image in (*_reductions(photograph), *made)]
+
+        groups = mapped(from_photograph, len(paths), workers)
+        real = [image for group in groups for image in group[: len(_SCALES)]]
+        images = real + [image for group in groups for image in group[len(_SCALES) :]]
+        self._real, self._share = len(real), synthetic * (len(images) > len(real))
+        self._shapes = np.array([image.shape[:2] for image in images])
+        self._starts = self._shapes.prod(1).cumsum() - self._shapes.prod(1)
+        # With all pixels in one table, a batch of crops is one look-up.
+        pixels = np.concatenate([image.reshape(-1, 3) for image in images])
+        self._pixels = torch.from_numpy(pixels).to(device)
 
     def batch(self, rng: np.random.Generator, count: int, side: int) -> Tensor:
-        """(count, 3, side, side) on [0, 1], turned at random."""
-        return torch.stack([self._crop(rng, side) for _ in range(count)]) / 255
-
-    def _crop(self, rng: np.random.Generator, side: int) -> Tensor:
-        images = self._made if rng.random() < self._share else self._real
-        picks = [images[index] for index in rng.integers(len(images), size=4)]
-        image = next((x for x in picks if min(x.shape[1:]) >= side), picks[0])
-        while min(image.shape[1:]) < side:
-            image = torch.cat([image, image.flip(2)], 2).mT
-        corners = rng.integers(np.array(image.shape[1:]) - side + 1, size=(2, 2))
+        """(count, 3, side, side) on [0, 1], turned at random. Small pictures are mirrored."""
+        is_made = rng.random((count, 1)) < self._share
+        last = np.where(is_made, len(self._shapes), self._real)
+        picks = rng.integers(self._real * is_made, last, (count, 4))
+        picks = picks[np.arange(count), (self._shapes[picks].min(2) >= side).argmax(1)]
+        first, second = (self._places(rng, picks, side) for _ in range(2))
         # Flat crops teach little, so the busier of two is taken.
-        crops = [image[:, top : top + side, left : left + side] for top, left in corners]
-        spreads = torch.stack([crop[1, ::4, ::4].float().diff().std() for crop in crops])
-        crop = torch.where(spreads[0] > spreads[1], crops[0], crops[1]).rot90(
-            int(rng.integers(4)), (1, 2)
-        )
-        return crop.flip(2) if rng.random() < 0.5 else crop
+        spreads = [
+            self._at(x[..., ::4])[..., 1].float().diff().std((1, 2)) for x in (first, second)
+        ]
+        places = torch.where((spreads[0] > spreads[1])[:, None, None], first, second)
+        return self._at(places).permute(0, 3, 1, 2).contiguous() / 255
+
+    def _places(self, rng: np.random.Generator, picks: np.ndarray, side: int) -> Tensor:
+        """(count, 2, side). A row's number plus a column's is a pixel's place in the table."""
+        sizes = self._shapes[picks, :, None]
+        lines = (rng.integers(np.maximum(sizes - side, 0) + 1) + np.arange(side)) % (2 * sizes)
+        lines = np.minimum(lines, 2 * sizes - 1 - lines)
+        lines[:, 0] = lines[:, 0] * sizes[:, 1] + self._starts[picks, None]
+        lines = np.where(rng.random(sizes.shape) < 0.5, lines, lines[..., ::-1])
+        lines = np.where(rng.random((len(picks), 1, 1)) < 0.5, lines, lines[:, ::-1])
+        return torch.from_numpy(lines).to(self._pixels.device, non_blocking=True)
+
+    def _at(self, places: Tensor) -> Tensor:
+        return self._pixels[places[:, 0, :, None] + places[:, 1, None]]
 
 
 def _reductions(image: Image.Image) -> list[Image.Image]:

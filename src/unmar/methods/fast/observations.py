@@ -80,7 +80,7 @@ class Linear:
             return self._falling(3 + self.estimated, 0.09, 1.2)
         if "blur" not in self.kinds:
             return self._falling(4)
-        return self._falling(3, 0.07, 1.1) if self.is_tile else self._falling(6)
+        return self._falling(2, 0.055, 1.15) if self.is_tile else self._falling(6)
 
     def data_step(self, x: Tensor, sigma: float) -> Tensor:
         return self._nearest(self.operator, self.y, x, sigma)
