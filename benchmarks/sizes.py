@@ -1,7 +1,9 @@
-"""Wall time and peak memory of the whole command: python benchmarks/sizes.py FOLDER [MEGAPIXELS...]
+"""Wall time and peak memory of the whole command: python benchmarks/sizes.py FOLDER [CASE...]
 
-Each input is a mosaic of the folder's photographs. It is shaken or, for a size such as 50j,
-compressed. A size of 0 is a folder of 200 small JPEGs.
+Each input is a mosaic of the folder's photographs. A case is its size in megapixels, and it is
+shaken unless a letter follows: g for a grainy JPEG, j for heavy compression. A case of 0 is a
+folder of 200 small JPEGs, and "options" times what each option adds. The peer is scikit-image's
+Richardson-Lucy, which is given the kernel and reads and writes no file.
 """
 
 import json
@@ -14,10 +16,13 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
+from scipy import ndimage
+from skimage.restoration import richardson_lucy
 
 from unmar.operators import Convolution, psf
 
-CELL = 500
+CELL, SHAKE = 500, psf.shake(31, 0.5, 1)
+OPTIONS = "", "--uncertainty", "--draws 4", "--report"
 # A direct child would start with this process's peak memory.
 GO_BETWEEN = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
@@ -25,57 +30,63 @@ GO_BETWEEN = (
 )
 
 
-def report(label: str, *words: object) -> None:
+def report(label: str, *words: object, peer: float = 0) -> None:
     began = time.perf_counter()
-    command = [
-        sys.executable,
-        "-c",
-        GO_BETWEEN,
-        sys.executable,
-        "-m",
-        "unmar",
-        *map(str, words),
-        "--json",
-    ]
-    first, *_, peak = subprocess.check_output(command, text=True).splitlines()
-    said = "+".join(json.loads(first)["damage"])
-    print(
-        f"| {label} | {said} | {time.perf_counter() - began:.1f} s | {int(peak) / 2**20:.2f} GiB |",
-        flush=True,
-    )
+    command = [sys.executable, "-c", GO_BETWEEN, sys.executable, "-m", "unmar", *map(str, words)]
+    first, *_, peak = subprocess.check_output([*command, "--json"], text=True).splitlines()
+    seconds, said = time.perf_counter() - began, "+".join(json.loads(first)["damage"])
+    cells = [label, said, f"{seconds:.1f} s", f"{int(peak) / 2**20:.2f} GiB"]
+    cells += [f"{peer / seconds:.1f} times the pace of {peer:.0f} s"] if peer else []
+    print("|", " | ".join(cells), "|", flush=True)
 
 
-def mosaic(photos: list[Image.Image], megapixels: float, shaken: bool) -> Image.Image:
-    cells, rng = cycle(photos), np.random.default_rng(0)
-    rows = round((megapixels * 1e6 / 1.25) ** 0.5 / CELL)
+def mosaic(photos: list[Image.Image], megapixels: float) -> np.ndarray:
+    cells, rows = cycle(photos), round((megapixels * 1e6 / 1.25) ** 0.5 / CELL)
     columns = round(megapixels * 1e6 / CELL**2 / rows)
-    clean = np.vstack([np.hstack([next(cells) for _ in range(columns)]) for _ in range(rows)])
-    shake = Convolution(psf.shake(31, 0.5, 1), clean.shape[:2])
-    for plane in np.moveaxis(clean, 2, 0) if shaken else ():
-        plane[:] = (
-            (shake(plane.astype("f4")) + 2.5 * rng.standard_normal(plane.shape, "f4"))
-            .round()
-            .clip(0, 255)
-        )
-    return Image.fromarray(clean)
+    return np.vstack([np.hstack([next(cells) for _ in range(columns)]) for _ in range(rows)])
+
+
+def saved(clean: np.ndarray, kind: str, folder: str) -> str:
+    rng, image = np.random.default_rng(0), clean.copy()
+    for plane in np.moveaxis(image, 2, 0) if kind != "j" else ():
+        noise = rng.standard_normal(plane.shape, "f4")
+        if kind == "g":
+            seen = plane + 15 * ndimage.gaussian_filter(noise, 0.7)
+        else:
+            seen = Convolution(SHAKE, plane.shape)(plane.astype("f4")) + 2.5 * noise
+        plane[:] = seen.round().clip(0, 255)
+    path = f"{folder}/a.jpg" if kind else f"{folder}/a.png"
+    Image.fromarray(image).save(path, compress_level=1, quality=20 if kind == "j" else 92)
+    return path
+
+
+def peer_seconds(image: np.ndarray) -> float:
+    """Three channels of its default 50 iterations, from the time of 10 on one channel."""
+    plane, began = image[..., 0].astype("f4") / 255, time.perf_counter()
+    richardson_lucy(plane, SHAKE.astype("f4"), 10)
+    return 15 * (time.perf_counter() - began)
 
 
 def main() -> None:
     paths = sorted(Path(sys.argv[1]).iterdir())
     photos = [ImageOps.fit(Image.open(path).convert("RGB"), (CELL, CELL)) for path in paths]
-    for word in sys.argv[2:] or ("1", "12", "50j", "0"):
-        size, shaken = float(word.removesuffix("j")), not word.endswith("j")
-        with tempfile.TemporaryDirectory() as name:
-            if size:
-                path = f"{name}/a.png" if shaken else f"{name}/a.jpg"
-                mosaic(photos, size, shaken).save(path, compress_level=1, quality=20)
-                for command in "identify", "restore":
-                    report(f"{command}, {size:g} MP", command, name)
-                continue
-            for number, photo in zip(range(200), cycle(photos)):
-                photo.resize((256, 256)).save(f"{name}/{number}.jpg", quality=20)
-            report("200 images", "restore", name)
-            report("200 images, already done", "restore", name)
+    for case in sys.argv[2:] or ("1", "12", "12g", "50j", "0", "options"):
+        with tempfile.TemporaryDirectory() as folder:
+            if case == "options":
+                path = saved(mosaic(photos, 0.25), "", folder)
+                for options in OPTIONS:
+                    report(f"restore {options}", "restore", path, "--overwrite", *options.split())
+            elif case == "0":
+                for number, photo in zip(range(200), cycle(photos)):
+                    photo.resize((256, 256)).save(f"{folder}/{number}.jpg", quality=20)
+                report("200 images", "restore", folder)
+                report("200 images, already done", "restore", folder)
+            else:
+                size = case.rstrip("gj")
+                path = saved(clean := mosaic(photos, float(size)), case[len(size) :], folder)
+                peer = 0 if case.endswith("j") else peer_seconds(clean)
+                report(f"identify, {case}", "identify", path)
+                report(f"restore, {case}", "restore", path, peer=peer)
 
 
 if __name__ == "__main__":

@@ -55,7 +55,9 @@ def test_a_turning_camera_keeps_the_light_and_blurs_the_corners_differently():
     points = torch.zeros(1, 1, 201, 201)
     points[..., [30, 100, 170], [30, 100, 170]] = 1
     kernel = torch.tensor(psf.line(15, 30)).float()[None, None]
-    seen = optics.turning(Dice(np.random.default_rng(4), points), points, kernel)[0, 0].numpy()
+    seen = optics.turning(Dice(np.random.default_rng(4), points), points, kernel, (0.1, 2))[
+        0, 0
+    ].numpy()
     first, middle, last = (seen[at - 20 : at + 21, at - 20 : at + 21] for at in (30, 100, 170))
     assert [each.sum() for each in (first, middle, last)] == pytest.approx([1, 1, 1], abs=0.03)
     assert psf.spread(middle)[0] == pytest.approx(15 / 12**0.5, rel=0.05)

@@ -15,7 +15,7 @@ from training.loop import Run
 from unmar.networks import weights
 
 NETWORKS = (
-    *("prior", "jpeg", "noise", "texture", "kernel", "lines", "spotter"),
+    *("prior", "jpeg", "noise", "quick", "texture", "kernel", "lines", "spotter"),
     *("inspector", "judge", "blend", "error"),
 )
 # Unless it is given a start of its own, each of these goes on from another network.
@@ -59,4 +59,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    torch.set_flush_denormal(True)
     main()

@@ -89,7 +89,6 @@ def fit(
     Hidden convolutions use Muon and the rest Adam. The rates hold, then fall linearly to zero.
     The `tuning_rate` is for a network that goes on from earlier weights.
     """
-    torch.set_flush_denormal(True)
     hidden, other = list[Tensor](), list[Tensor]()
     for name, weight in network.named_parameters():
         is_hidden = weight.ndim == 4 and not {"head", "tail"} & set(name.split("."))

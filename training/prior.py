@@ -46,7 +46,10 @@ def noisy(rng: np.random.Generator, truth: Tensor) -> Example:
 
 
 def linear(
-    rng: np.random.Generator, truth: Tensor, shares: Mapping[str, float] = SHARES
+    rng: np.random.Generator,
+    truth: Tensor,
+    shares: Mapping[str, float] = SHARES,
+    quick: float = 0.1,
 ) -> Restoration:
     kinds = frozenset(str(rng.choice(list(shares), p=list(shares.values()))).split("+"))
     stages: list[Stage] = []
@@ -80,10 +83,10 @@ def linear(
     parts: list[Operator] = damage.updated(*assumed).operators(tuple(truth.shape[-2:]))
     model = InLight if in_light and rng.random() < 0.7 else Linear
     # In a chain, circular blur gets no quick start, and so stands in for an unknown border.
-    is_bare = is_blur and (model is InLight or rng.random() < 0.4)
+    is_bare = is_blur and (model is InLight or (rng.random() < 0.4 and quick < 1))
     operator = parts[0] if is_bare else Chain(*parts)
-    is_tile = is_blur and rng.random() < 0.4
-    return Restoration(truth, model(operator, y, std, kinds, estimated, is_tile), margin)
+    is_quick = is_blur and rng.random() < quick
+    return Restoration(truth, model(operator, y, std, kinds, estimated, is_quick), margin)
 
 
 def train(run: Run) -> None:

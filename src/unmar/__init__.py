@@ -7,8 +7,9 @@ from unmar import progress
 from unmar.errors import InputError
 
 if TYPE_CHECKING:
+    from unmar.identification import Identification
     from unmar.pipeline import identify, restore
-    from unmar.result import Identification, Result
+    from unmar.result import Result
 
 __version__ = "0.6.0"
 __all__ = ["Identification", "InputError", "Result", "identify", "progress", "restore"]

@@ -18,11 +18,12 @@ from unmar.diagnosis import KnownDamage
 from unmar.errors import InputError
 from unmar.files import fits
 from unmar.files.encoding import range_of
+from unmar.identification import Identification, channels_of
 from unmar.inputs import Source
 from unmar.operators import BOUNDARIES
 from unmar.options import Amounts, Options
 from unmar.priors import Prior, load_prior
-from unmar.result import Identification, Result, channels_of, joined
+from unmar.result import Result, joined
 
 # Each method, and which of `restore`'s requests it can meet.
 METHODS = {

@@ -5,15 +5,16 @@ import torch
 from torch import Tensor
 
 from training.simulator.dice import Dice, log_uniform
-from training.simulator.filters import softened
+from training.simulator.filters import softened, unit
 from training.simulator.wear import Sheet
+from unmar.operators import Convolution, psf
 
 _CIRCLE = np.exp(2j * np.pi * np.arange(20) / 20)
 
 
 def furnished(dice: Dice, scenes: Tensor) -> Tensor:
     """With whiskers, wires, eyes or stars."""
-    rng, kinds, results = dice.rng, [_whiskers, _wires, _eyes, _stars], []
+    rng, kinds, results = dice.rng, [_whiskers, _whiskers, _wires, _eyes, _stars], []
     for scene in scenes.split(1):
         results.append(kinds[rng.integers(len(kinds))](Dice(rng, scene), scene))
     return torch.cat(results).clamp(0, 1)
@@ -29,13 +30,22 @@ def _whiskers(dice: Dice, scene: Tensor) -> Tensor:
     rng, sheet, along = dice.rng, Sheet(dice.rng, scene.shape[-1]), np.linspace(0, 1, 24)
     heading, length, droop = rng.uniform(0, 7), log_uniform(rng, 50, 260), rng.normal(0, 0.5)
     root = sheet.anywhere() - rng.uniform(0, 0.5) * length * np.exp(1j * heading)
+    fan = rng.uniform(0.3, 0.9)
     for place in rng.uniform(-1, 1, rng.integers(4, 14)):
-        headings = heading + 0.45 * place + rng.normal(droop, 0.2) * along
+        headings = heading + fan * place + rng.normal(droop, 0.3) * along
         path = np.cumsum(length * rng.uniform(0.5, 1) / 24 * np.exp(1j * headings))
         start = root + 0.08 * length * (1j * place + rng.normal(0, 0.5)) * np.exp(1j * heading)
-        sheet.stroke(start + path, rng.uniform(0.8, 2.2) * (1.1 - along), rng.uniform(0.5, 1))
+        sheet.stroke(start + path, rng.uniform(0.8, 2.8) * (1.1 - along), rng.uniform(0.5, 1))
     colour = torch.where(dice.chance(0.7), dice.uniform(0.65, 1), dice.uniform(0, 0.2))
-    return _painted(dice, scene, sheet, colour)
+    return _painted(dice, _furry(dice, scene) if rng.random() < 0.6 else scene, sheet, colour)
+
+
+def _furry(dice: Dice, scene: Tensor) -> Tensor:
+    """Short hairs that lie one way, in the scene's own colours."""
+    lie = psf.line(dice.rng.uniform(5, 15), dice.rng.uniform(0, 180))
+    hairs = Convolution(lie, scene.shape[-2:])(dice.white_noise(1))
+    hairs = unit(softened(hairs, dice.uniform(0.3, 1)))
+    return softened(scene, dice.uniform(0.5, 3)) * (dice.uniform(0.04, 0.2) * hairs).exp()
 
 
 def _wires(dice: Dice, scene: Tensor) -> Tensor:

@@ -27,6 +27,8 @@ _LEAST_NOISE = 0.003
 # A view is searched if it is at least this much smaller than the image, and its kernel is used if
 # that has at least this standard deviation in the view's pixels.
 _LEAST_ZOOM, _WELL_SEEN = 2.4, 2.2
+# A kernel of this standard deviation at full size needs no reduced view.
+_SHORT = 8
 # The judge allows for close-ups that are soft by nature. No lens is soft in so wide a view, so a
 # kernel that was found there is given these log odds more.
 _IN_A_WIDE_VIEW = 1.4
@@ -126,8 +128,10 @@ def _long_kernel(subject: Subject) -> tuple[np.ndarray, float] | None:
         view = F.interpolate(window, scale_factor=1 / zoom, mode="bicubic", antialias=True)
         if inspect(view.clamp(0, 1)).blur > _WORTH_A_WIDE_SEARCH:
             rough = rough_kernel(view, subject.noise.as_white / zoom)
-            if spread(rough)[0] >= _WELL_SEEN:
+            if (length := spread(rough)[0]) >= _WELL_SEEN:
                 return rough, zoom
+            if length * zoom < _SHORT:
+                return None
         zoom /= 2
     return None
 

@@ -12,6 +12,7 @@ from unmar.damage import KINDS, Blur, Damage, Missing, Noise, Shrinking, in_orde
 from unmar.diagnosis import Diagnosis
 from unmar.errors import InputError
 from unmar.files.encoding import check_pixels, range_of
+from unmar.identification import ChannelReport, Identification, findings
 from unmar.measuring.channels import channel_of, given_psf, report_on, restore_channel
 from unmar.measuring.pages import RestoredChannel, assembled, native_type, residual, unrecorded
 from unmar.methods.counts import storage
@@ -19,7 +20,7 @@ from unmar.operators.psf import normalised
 from unmar.options import Options
 from unmar.priors import Prior
 from unmar.progress import track
-from unmar.result import ChannelReport, Identification, Result, findings
+from unmar.result import Result
 
 
 def identify(picture: files.Picture, options: Options) -> list[Identification]:

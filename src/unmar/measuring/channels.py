@@ -10,13 +10,13 @@ from unmar import files, inputs, stacks
 from unmar.diagnosis import KnownDamage, diagnose
 from unmar.errors import InputError
 from unmar.files.encoding import range_of
+from unmar.identification import ChannelReport
 from unmar.measuring.pages import Z95, RestoredChannel, native_type, unrecorded
 from unmar.methods import counts
 from unmar.methods.counts.noise import quantile
 from unmar.methods.counts.stars import psf_from_points
 from unmar.options import Options
 from unmar.priors import Prior
-from unmar.result import ChannelReport
 
 
 def given_psf(stack: stacks.Stack, options: Options) -> np.ndarray | None:

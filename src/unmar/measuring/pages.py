@@ -9,10 +9,10 @@ import numpy as np
 from unmar import files, stacks
 from unmar.files.encoding import gaps_of, range_of
 from unmar.files.picture import stretched
+from unmar.identification import ChannelReport
 from unmar.methods import counts
 from unmar.methods.counts import storage
 from unmar.operators import Convolution
-from unmar.result import ChannelReport
 
 Z95 = 1.96
 

@@ -21,8 +21,13 @@ class Block(nn.Module):
 
     def forward(self, features: Tensor, embedding: Tensor) -> Tensor:
         gain, bias = self.modulation(embedding)[..., None, None].chunk(2, dim=1)
-        hidden = torch.addcmul(bias, self.first(features), 1 + gain).relu_()
-        return self.second(hidden).add_(features)
+        if len(embedding) == 1:
+            # Folding them into the weights spares a pass over the features.
+            weight = self.first.weight * (1 + gain[0, :, None])
+            hidden = F.conv2d(features, weight, bias.flatten(), padding=1)
+        else:
+            hidden = torch.addcmul(bias, self.first(features), 1 + gain)
+        return self.second(hidden.relu_()).add_(features)
 
 
 class Stage(nn.ModuleList):

@@ -15,6 +15,7 @@ from unmar.diagnosis.region import diagnose_region
 from unmar.diagnosis.softness import soft_part
 from unmar.errors import InputError
 from unmar.files.picture import stretched
+from unmar.identification import Identification, findings
 from unmar.methods.base import Job, Restored
 from unmar.options import Options
 from unmar.photographs import painting, region
@@ -23,7 +24,7 @@ from unmar.photographs.noise import with_noise_kept
 from unmar.photographs.page import Page
 from unmar.priors import Prior
 from unmar.progress import track
-from unmar.result import Identification, Result, findings
+from unmar.result import Result
 from unmar.tiling import Window
 
 

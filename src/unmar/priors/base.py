@@ -24,6 +24,7 @@ class Hint:
     noise: float
     estimated: bool = False
     grain: float | None = None
+    is_quick: bool = False
 
     @classmethod
     def of_camera(cls, x: Tensor, grain: float, jpeg_error: float) -> "Hint":

@@ -26,9 +26,9 @@ class BuiltinPrior(Prior):
         self._own = None if path is None else weights.load(Denoiser, Path(path))
 
     def _network(self, hint: Hint) -> Denoiser:
-        """So small a network does better when it has only one job, so three are shipped."""
+        """So small a network does better when it has only one job, so four are shipped."""
         job = "noise" if hint.grain is not None else "jpeg" if "jpeg" in hint.kinds else "prior"
-        return self._own or weights.shipped(Denoiser, job)
+        return self._own or weights.shipped(Denoiser, "quick" if hint.is_quick else job)
 
     def denoise(self, x: Tensor, sigma: float) -> Tensor:
         return self.refine(x, sigma, Hint(torch.zeros_like(x), frozenset(), sigma))

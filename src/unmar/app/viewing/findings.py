@@ -10,7 +10,8 @@ from unmar import views
 from unmar.app.viewing import frames, wording
 from unmar.app.viewing.gallery import Gallery
 from unmar.damage import Blur
-from unmar.result import ChannelReport, Result
+from unmar.identification import ChannelReport
+from unmar.result import Result
 
 _EVIDENCE_SIDE, _MOST_CANDIDATES, _MOST_KERNELS = 1024, 5, 6
 _METHODS = {

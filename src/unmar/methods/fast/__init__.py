@@ -1,6 +1,7 @@
 """The default method: a few steps of reverse diffusion, each after a step towards the data."""
 
 from dataclasses import replace
+from math import prod
 
 from unmar.damage import Blur
 from unmar.methods import tiles
@@ -11,6 +12,9 @@ from unmar.methods.fast.intervals import intervals
 from unmar.methods.fast.mean import Mean, solve
 from unmar.methods.retouching import retouched
 from unmar.progress import track
+
+# With more pixels than this, deblurring gives up a little detail for several times the speed.
+QUICK_ABOVE = 3_000_000
 
 
 def restore(job: Job) -> Restored:
@@ -23,8 +27,10 @@ def restore(job: Job) -> Restored:
     mean = solve(tiles.pilot(job))
     stages = stages.updated(*mean.stages) if job.refits_blur else stages
     if tiles.is_large(job):
-        shared = job.with_stages(stages)
-        restored = tiles.restore(shared, lambda part: _with_extras(part, solve(part, mean)))
+        is_quick = prod(job.image.shape[-2:]) > QUICK_ABOVE
+        restored = tiles.restore(
+            job.with_stages(stages), lambda part: _with_extras(part, solve(part, mean, is_quick))
+        )
     else:
         restored = _with_extras(job, mean)
     restored = retouched(job, restored)

@@ -25,15 +25,15 @@ class InLight(Linear):
     white = 1.0
 
     def start(self) -> Tensor:
-        return self._richardson_lucy(self.guess, 8 if self.is_tile and not self._has_lamps else 20)
+        return self._richardson_lucy(self.guess, 8 if self.is_quick and not self._has_lamps else 20)
 
     def sigmas(self) -> list[float]:
-        return super().sigmas() if self.is_tile else self._falling(6)[1:]
+        return super().sigmas() if self.is_quick else self._falling(6)[1:]
 
     def data_step(self, x: Tensor, sigma: float) -> Tensor:
         # The misfit is the camera's, and the step that mends it is the linear model's. Solving in
         # light instead would flood the shadows with the highlights' noise.
-        x = x if self.is_tile and not self._has_lamps else self._richardson_lucy(x, 4)
+        x = x if self.is_quick and not self._has_lamps else self._richardson_lucy(x, 4)
         operator = self._unspoilt
         return self._nearest(operator, operator(x) + self.residual(x), x, sigma)
 

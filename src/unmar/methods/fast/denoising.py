@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from unmar.damage import Noise
 from unmar.methods.fast.steps import Stepper
@@ -22,6 +23,13 @@ def denoise(
         unclipped = torch.where((y == 0) | (y == 1), _beyond(y, x, sigma, y == 1), y)
         x = (x + collaborative_wiener(unclipped, x, sigma)) / 2
     return x, looks[0]
+
+
+def noise_in(residual: Tensor, std: float) -> Tensor:
+    """A residual is all noise, but for the places where it is stronger than that."""
+    power = F.avg_pool2d(residual.square().mean(1, keepdim=True), 4, ceil_mode=True)
+    share = (1.3 * std**2 / power).clamp_max(1)
+    return residual * F.interpolate(share, residual.shape[-2:], mode="bilinear")
 
 
 def _is_even(removed: Tensor, x: Tensor) -> bool:

@@ -35,7 +35,7 @@ class Model:
 
     seen: Measurement
     misfit: float = 0.0
-    is_tile: bool = False
+    is_quick: bool = False
 
     @classmethod
     def of(cls, seen: Measurement) -> "Model":
@@ -47,13 +47,13 @@ class Model:
         kinds = frozenset(seen.stages.kinds + ["lowres"] * seen.is_resized)
         fields = seen.operator, seen.data, hypot(seen.noise, self.misfit), kinds
         if blur and blur.gamma != 1 and not seen.is_resized:
-            return InLight(*fields, blur.estimated, self.is_tile, blur.gamma)
-        return Linear(*fields, bool(blur and blur.estimated), self.is_tile)
+            return InLight(*fields, blur.estimated, self.is_quick, blur.gamma)
+        return Linear(*fields, bool(blur and blur.estimated), self.is_quick)
 
-    def schedule(self, refit: bool) -> list[Step]:
+    def schedule(self, refit: bool, is_tile: bool) -> list[Step]:
         """A tile takes the kernel and the misfit as it is given them."""
-        refits = _REFIT_BEFORE if refit and not self.is_tile else ()
-        measures = _MEASURE_BEFORE if self.misfit and not self.is_tile else ()
+        refits = _REFIT_BEFORE if refit and not is_tile else ()
+        measures = _MEASURE_BEFORE if self.misfit and not is_tile else ()
         sigmas = enumerate(self.observation.sigmas())
         return [Step(sigma, index in refits, index in measures) for index, sigma in sigmas]
 

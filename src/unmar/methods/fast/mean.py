@@ -9,7 +9,7 @@ from torch import Tensor
 from unmar.damage import Blur, Compression, Damage, Missing, Shrinking
 from unmar.methods.base import Job
 from unmar.methods.fast import blend
-from unmar.methods.fast.denoising import denoise
+from unmar.methods.fast.denoising import denoise, noise_in
 from unmar.methods.fast.inversion import Model, plug_and_play
 from unmar.methods.fast.observations import Linear, Observation, Quantised
 from unmar.methods.fast.steps import Stepper
@@ -48,23 +48,23 @@ class Mean:
     strength: float = 1.0
 
 
-def solve(job: Job, pilot: Mean | None = None) -> Mean:
+def solve(job: Job, pilot: Mean | None = None, is_quick: bool = False) -> Mean:
     """The tiles of a large image share what the `pilot` found out about the model."""
-    mean = unblended(job, pilot)
+    mean = unblended(job, pilot, is_quick)
     if mean.choice is None:
         return mean
     image, strength = blend.blend(mean.choice)
     return replace(mean, image=image, strength=strength)
 
 
-def unblended(job: Job, pilot: Mean | None = None) -> Mean:
+def unblended(job: Job, pilot: Mean | None = None, is_quick: bool = False) -> Mean:
     stages, stepper = job.diagnosis.stages.effective, Stepper(job.prior, job.seed)
     kinds, missing = frozenset(stages.kinds) - {"jpeg"}, stages.find(Missing)
     y = missing.filled(job.image) if missing else job.image
     cleaned = _cleaned(job, y, stepper, thorough=not (kinds or pilot), is_last=not kinds)
     if not kinds:
         return cleaned
-    mean = _inverted(job, cleaned, stepper, pilot)
+    mean = _inverted(job, cleaned, stepper, pilot, is_quick and kinds == {"blur"})
     if kinds == {"missing"} and missing and not job.is_noisy(cleaned.noise):
         image = torch.where(missing.known(y), cleaned.image, mean.image)
         return replace(mean, image=image, is_denoised=cleaned.is_denoised)
@@ -99,11 +99,14 @@ def deblocked(blocks: Quantised, stepper: Stepper, sigmas: list[float]) -> Mean:
     return Mean(blocks.data_step(x, 0), (first, earlier, change), 0, blocks)
 
 
-def _inverted(job: Job, cleaned: Mean, stepper: Stepper, pilot: Mean | None) -> Mean:
+def _inverted(
+    job: Job, cleaned: Mean, stepper: Stepper, pilot: Mean | None, is_quick: bool
+) -> Mean:
     given = Measurement.of(job.diagnosis, cleaned.image, cleaned.noise)
-    model = Model(given, pilot.misfit, is_tile=True) if pilot else Model.of(given)
+    model = Model(given, pilot.misfit, is_quick) if pilot else Model.of(given)
     first = given.frame(model.observation.guess)
-    model, x, earlier, change = plug_and_play(model, stepper, model.schedule(job.refits_blur))
+    schedule = model.schedule(job.refits_blur, is_tile=pilot is not None)
+    model, x, earlier, change = plug_and_play(model, stepper, schedule)
     seen, observation = model.seen, model.observation
     canvas, earlier = x.clamp_max(observation.white), earlier.clamp_max(observation.white)
     mean = Mean(
@@ -123,7 +126,8 @@ def _inverted(job: Job, cleaned: Mean, stepper: Stepper, pilot: Mean | None) -> 
         return mean
     residual, shrinking = observation.residual(x), job.diagnosis.stages.find(Shrinking)
     context = blend.context(seen, shrinking, mean.misfit, mean.drift, residual)
-    cautious = _cautious(job, cleaned, None if seen.is_resized else mean.image, stepper)
+    filled = None if seen.is_resized else mean.image
+    cautious = _cautious(job, cleaned, filled, stepper, residual if is_quick else None)
     cautious, residual = (_at_size(each, seen.shape) for each in (cautious, residual))
     return replace(mean, choice=blend.Choice(cautious, mean.image, residual, context))
 
@@ -134,11 +138,19 @@ def _drift(before: Blur | None, after: Blur | None) -> float:
     return float(np.linalg.norm(after.psf - before.psf) / np.linalg.norm(before.psf))
 
 
-def _cautious(job: Job, cleaned: Mean, filled: Tensor | None, stepper: Stepper) -> Tensor:
-    """The input without its noise, and with its gaps taken from `filled`."""
+def _cautious(
+    job: Job, cleaned: Mean, filled: Tensor | None, stepper: Stepper, residual: Tensor | None
+) -> Tensor:
+    """The input without its noise, and with its gaps taken from `filled`.
+
+    Given a `residual`, the noise is taken from that, which spares a pass of the network.
+    """
     y, noise = cleaned.image, job.diagnosis.noise
     if job.is_noisy(noise.std) and not cleaned.observation and not job.is_enlarged:
-        y = denoise(y, noise, 0, stepper, thorough=False)[0]
+        if residual is None:
+            y = denoise(y, noise, 0, stepper, thorough=False)[0]
+        else:
+            y = y - noise_in(residual, noise.std)
     known = job.diagnosis.known(y)
     return y if known is None or filled is None else torch.where(known, y, filled)
 

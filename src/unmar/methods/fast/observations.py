@@ -32,6 +32,9 @@ class Observation(Protocol):
         """Whether the operator may be a little wrong."""
 
     @property
+    def is_quick(self) -> bool: ...
+
+    @property
     def origin(self) -> tuple[int, ...]:
         """How many rows and columns of the first JPEG blocks lie outside the image."""
 
@@ -56,7 +59,7 @@ class Observation(Protocol):
 class Linear:
     """y = operator(x) + white Gaussian noise.
 
-    A tile of a large image takes fewer steps, and little of it lies near its unknown border.
+    A tile of a very large image `is_quick`: its blur is undone in two steps, by a lighter network.
     """
 
     operator: Operator
@@ -64,7 +67,7 @@ class Linear:
     noise: float
     kinds: frozenset[str]
     estimated: bool = False
-    is_tile: bool = False
+    is_quick: bool = False
     origin, white = (0, 0), inf
 
     @cached_property
@@ -76,11 +79,11 @@ class Linear:
         return sharpened(self.y, blur.psf, self.noise) if blur else self.guess
 
     def sigmas(self) -> list[float]:
+        if self.is_quick:
+            return self._falling(2, 0.055, 1.15)
         if self._circular:
             return self._falling(3 + self.estimated, 0.09, 1.2)
-        if "blur" not in self.kinds:
-            return self._falling(4)
-        return self._falling(2, 0.055, 1.15) if self.is_tile else self._falling(6)
+        return self._falling(6 if "blur" in self.kinds else 4)
 
     def data_step(self, x: Tensor, sigma: float) -> Tensor:
         return self._nearest(self.operator, self.y, x, sigma)
@@ -104,10 +107,11 @@ class Linear:
         return np.geomspace(max(first, 2 * self.noise), last, count).tolist()
 
     def _nearest(self, operator: Operator, y: Tensor, x: Tensor, sigma: float) -> Tensor:
-        # Each step goes on from the last one's border.
-        is_settled = self.is_tile and sigma < self.sigmas()[0]
         weight = _PRIOR_WEIGHT * (self.noise / sigma) ** 2
-        return nearest(operator, y, x, weight, 2 if is_settled else _BORDER_ITERATIONS)
+        if not self.is_quick:
+            return nearest(operator, y, x, weight)
+        # Little of a tile lies near its border, and the second step goes on from the first one's.
+        return nearest(operator, y, x, weight, 2 if sigma < self.sigmas()[0] else 6)
 
     @property
     def _circular(self) -> Convolution | None:
@@ -133,7 +137,7 @@ def nearest(
 class Quantised:
     """y = JPEG(x), perhaps with later noise: each DCT coefficient of x lies in a known interval."""
 
-    kinds, estimated, white = frozenset({"jpeg"}), False, inf
+    kinds, estimated, is_quick, white = frozenset({"jpeg"}), False, False, inf
 
     def __init__(self, jpeg: Jpeg, y: Tensor) -> None:
         self._jpeg, self._steps = jpeg, jpeg.steps.to(y)

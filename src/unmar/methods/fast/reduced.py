@@ -6,17 +6,20 @@ only lift the camera's own smoothing and compression into mottle, at several tim
 
 from collections.abc import Callable
 from dataclasses import replace
-from math import hypot
+from math import hypot, log2
 
 from torch import Tensor
+from torch.nn import functional as F
 
 from unmar.damage import KINDS, Blur, Damage, Noise, VaryingBlur
 from unmar.diagnosis import KnownDamage
 from unmar.methods.base import Job, Restored
+from unmar.networks.unet import high_pass
 from unmar.operators import Resize
 
 # A camera's coarse blotches, and those of its compression, do not average away as white noise does.
 _BLOTCHES = 0.005
+_USUAL_DETAIL = 0.01
 
 
 def restore(job: Job, blur: Blur, method: Callable[[Job], Restored]) -> Restored:
@@ -41,11 +44,22 @@ def restore(job: Job, blur: Blur, method: Callable[[Job], Restored]) -> Restored
 
     image, maps = added(deblurred.image), {}
     if job.uncertainty:
-        # The two errors lie at different scales, so they are independent.
+        # The three errors lie at different scales, so they are independent.
         coarse, fine = deblurred.resized(shape), cleaned.uncertainty
-        maps["std"] = coarse.uncertainty["std"].hypot(fine["std"])
+        lost = Resize(frame, shape, "bilinear")(_lost_detail(deblurred.image, times))
+        maps["std"] = coarse.uncertainty["std"].hypot(fine["std"]).hypot(lost)
         for name, side in ("lower", -1), ("upper", 1):
             widths = coarse.uncertainty[name] - coarse.image, fine[name] - cleaned.image
-            maps[name] = image + side * widths[0].hypot(widths[1])
+            maps[name] = image + side * widths[0].hypot(widths[1]).hypot(1.96 * lost)
     details = deblurred.details | {"denoised": cleaned.details.get("denoised", False)}
     return Restored(image, None, maps, details, [added(draw) for draw in deblurred.draws])
+
+
+def _lost_detail(small: Tensor, times: int) -> Tensor:
+    """The RMS of the detail that is finer than the smaller copy's pixels.
+
+    In a photograph each octave holds about as much as the next, so the finest that was restored
+    stands for those that were not. Some lies even where that one is smooth.
+    """
+    power = F.avg_pool2d(high_pass(small).square(), 7, 1, 3, count_include_pad=False)
+    return (log2(times) * (power + _USUAL_DETAIL**2)).sqrt()

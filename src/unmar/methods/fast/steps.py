@@ -20,7 +20,8 @@ _ORIENTATIONS = 0, 7, 1, 6, 2, 5, 3, 4
 def for_prior(observation: Observation, x: Tensor, z: Tensor) -> tuple[Tensor, Hint]:
     """What the prior is shown of a data step from x to z."""
     x, z = x.clamp_max(observation.white), z.clamp_max(observation.white)
-    return z, Hint(z - x, observation.kinds, observation.noise, observation.estimated)
+    hint = Hint(z - x, observation.kinds, observation.noise, observation.estimated)
+    return z, replace(hint, is_quick=observation.is_quick)
 
 
 class Stepper:
