@@ -141,5 +141,5 @@ def train(run: Run) -> None:
                 words.append(f"{name} Brier {brier:.3f}, {stated:.1%} sure, {right:.1%} right")
         return "; ".join(words)
 
-    fit(network, loss, score, run, run.length(2400), rate=0.1)
+    fit(network, loss, score, run, run.length(2400), rate=0.1, tuning_rate=0.1)
     run.save(network)
