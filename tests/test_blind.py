@@ -16,7 +16,7 @@ from unmar.blind.noise import estimate_noise
 from unmar.blind.regions import busiest
 from unmar.diagnosis.enlargement import find_enlargement
 from unmar.diagnosis.jpeg import find_compression
-from unmar.diagnosis.mask import find_missing
+from unmar.diagnosis.mask import find_fill
 from unmar.operators import psf
 from unmar.operators.jpeg import quality_tables
 
@@ -70,7 +70,7 @@ def test_jpeg_tables_that_are_not_standard():
 )
 def test_dropped_pixels(share, fill, std):
     lost, clean = np.random.default_rng(1).random((192, 192)) < share, photo("chelsea")
-    found, log_odds = find_missing(
+    found, log_odds, _ = find_fill(
         tensor(recorded(np.where(lost[..., None], fill, clean), std))[0].numpy()
     )
     assert log_odds > 0
@@ -82,7 +82,7 @@ def test_scratches_and_a_hole():
     ImageDraw.Draw(marks).line([5, 20, 150, 170, 180, 30], fill=1, width=3)
     ImageDraw.Draw(marks).ellipse([30, 120, 60, 150], fill=1)
     lost = np.asarray(marks)
-    found, _ = find_missing(tensor(np.where(lost[..., None], 255, photo("chelsea")))[0].numpy())
+    found, *_ = find_fill(tensor(np.where(lost[..., None], 255, photo("chelsea")))[0].numpy())
     np.testing.assert_array_equal(found, lost)
 
 
@@ -92,7 +92,7 @@ def test_scratches_that_run_through_highlights(name, exposure):
     ImageDraw.Draw(marks).line([5, 20, 150, 170, 180, 30, 10, 120, 100, 5], fill=1, width=3)
     scratched = np.where(np.asarray(marks)[..., None], np.uint8(255), clean)
     assert psnr(unmar.restore(scratched).image, clean) > psnr(scratched, clean) + 3
-    assert not find_missing(tensor(clean)[0].numpy())[0].any()
+    assert not find_fill(tensor(clean)[0].numpy())[0].any()
 
 
 @pytest.mark.parametrize(

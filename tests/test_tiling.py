@@ -56,6 +56,17 @@ def test_tiled_equals_whole(damaged, options, monkeypatch):
     assert np.median(np.abs(np.log(tiled.std / whole.std))) < 0.03
 
 
+def test_the_quick_way_for_many_megapixels_gives_up_little(monkeypatch):
+    y = recorded(blurred(CLEAN, hook()), 0.01)
+    monkeypatch.setattr(tiles, "TILE", 200)
+    monkeypatch.setattr(tiles, "_LEAST_TILE_IN_OVERLAPS", 2)
+    thorough = psnr(unmar.restore(y).image, CLEAN)
+    monkeypatch.setattr("unmar.methods.fast.QUICK_ABOVE", 0)
+    quick = psnr(unmar.restore(y).image, CLEAN)
+    assert quick != thorough
+    assert quick > max(thorough - 1.5, psnr(y, CLEAN) + 5)
+
+
 def test_tikhonov_in_tiles_equals_whole(monkeypatch):
     y, options = recorded(blurred(CLEAN, hook()), 0.01)[..., 1], {"psf": hook(), "noise": 0.01}
     whole = unmar.restore(y, method="tikhonov", **options)

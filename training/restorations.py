@@ -44,7 +44,12 @@ _NOISE = replace(_NONE, noise=0.9, levels=(0.01, 0.2), later_noise=0.15)
 # (how often, the side of the scene, what happens to it).
 _CASES = [
     (
-        0.25,
+        0.08,
+        320,
+        replace(_CAMERA, blur=1, radii=(4, 20), turning=0, uneven=1, levels=(0.002, 0.015)),
+    ),
+    (
+        0.2,
         256,
         replace(_CAMERA, blur=1, radii=(4, 30), turning=0.35, light=0.65, night=0.08, soft=0.3),
     ),
@@ -55,7 +60,7 @@ _CASES = [
             _CAMERA, blur=1, radii=(14, 50), turning=0.6, light=0.3, levels=(0.002, 0.008), jpeg=0.2
         ),
     ),
-    (0.17, 256, replace(_IDEAL, blur=1, radii=(6, 40), jpeg=0.1, lowest_quality=60, missing=0.04)),
+    (0.14, 256, replace(_IDEAL, blur=1, radii=(6, 40), jpeg=0.1, lowest_quality=60, missing=0.04)),
     (0.04, 256, replace(_IDEAL, blur=1, scale=4, missing=0.1)),
     (0.11, 192, replace(_IDEAL, scale=4, later_noise=0.55, missing=0.2, aliased=0.4)),
     (0.05, 160, replace(_CAMERA, scale=2, noise=0.4, jpeg=0.3)),

@@ -20,7 +20,10 @@ _LEAST_SPREAD = 0.95
 
 @dataclass(frozen=True)
 class Mix:
-    """How often each thing happens. `scale` is how many times smaller than its scene a file is."""
+    """How often each thing happens. `scale` is how many times smaller than its scene a file is.
+
+    Blur is `uneven` if a subject moved otherwise than the rest, or was followed and is sharp.
+    """
 
     soft: float = 0.3
     close_up: float = 0.16
@@ -43,6 +46,7 @@ class Mix:
     later_noise: float = 0.1
     sweeps: float = 0.08
     rolls: tuple[float, float] = (0.1, 2)
+    uneven: float = 0
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,10 @@ def shoot(rng: np.random.Generator, scenes: Tensor, mix: Mix) -> Shots:
     shaken = dice.chance(mix.blur) & (~close | dice.chance(0.3))
     kernels = _kernels(rng, shaken, mix, min(scenes.shape[-2:])).to(scenes)
     quiet = _blurred(dice, scenes, kernels, shaken, mix)
+    if mix.uneven:
+        others = _kernels(rng, shaken & dice.chance(0.7), mix, min(scenes.shape[-2:])).to(scenes)
+        moved = _blurred(dice, scenes, others, shaken, mix)
+        quiet = quiet.lerp(moved, optics.subject(dice) * dice.chance(mix.uneven))
     # Blur that hardly changes a picture, such as one of the sky, is not damage.
     blurred = rms(quiet - truth) > 0.002 + 0.04 * rms(truth - truth.mean((2, 3), True))
     aliased = dice.chance(mix.aliased * (mix.scale > 1)) & ~shaken

@@ -46,6 +46,13 @@ def shallow_focus(dice: Dice, scene: Tensor) -> Tensor:
     return of_light(dice, scene, disc).lerp(scene, focus)
 
 
+def subject(dice: Dice) -> Tensor:
+    """1 on a part of the frame and 0 on the rest, with a soft outline."""
+    field = F.interpolate(dice.white_noise(1)[..., :3, :3], dice.like.shape[-2:], mode="bicubic")
+    field = unit(field - field.mean((2, 3), keepdim=True))
+    return (dice.log_uniform(4, 20) * (field - dice.uniform(0.4, 1.2))).sigmoid()
+
+
 def at_night(dice: Dice, scene: Tensor) -> Tensor:
     """The scene dimmed, with lamps and glints. Their values are above 1: brighter than white."""
     lit = dice.white_noise(1) > dice.uniform(3.2, 4.1)

@@ -33,8 +33,9 @@ from unmar.diagnosis.marks import LEAST_SIDE, Marks
 from unmar.diagnosis.mask import (
     LEAST_VARIETY,
     SUREST_SCRATCH,
-    find_missing,
+    find_fill,
     has_few_tones,
+    missing_everywhere,
     straightness,
     variety,
 )
@@ -125,7 +126,8 @@ class _Examination:
         return Missing(mask | lost.mask if lost else mask, estimated=True, dust=True)
 
     def _of_one_colour(self, hidden: np.ndarray | None) -> Missing | None:
-        mask, score = find_missing(self.image[0].cpu().numpy(), hidden)
+        pixels = self.image[0].cpu().numpy()
+        mask, score, _ = fill = find_fill(pixels, hidden)
         found = Missing(mask, estimated=True) if mask.any() else None
         if found:
             window = busiest(torch.from_numpy(mask)[None, None].float(), REGION)
@@ -141,7 +143,9 @@ class _Examination:
             seen, shape = self.impression.missing, [0] * 4
         is_telling = score > SUREST_SCRATCH or shape[-1] > LEAST_VARIETY
         features = [seen / 4, asinh(score) / 2, *shape]
-        return found if self._holds("missing", features, found if is_telling else None) else None
+        if not (self._holds("missing", features, found if is_telling else None) and found):
+            return None
+        return replace(found, mask=missing_everywhere(pixels, fill, hidden))
 
     def compression(self, stored: Compression | None) -> Compression | None:
         """The heaviest compression. The file's own is certain, but may hide an earlier one."""

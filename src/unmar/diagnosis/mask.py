@@ -5,6 +5,8 @@ A damaged pixel's neighbours know nothing of it. Graphics have abrupt edges as w
 apart by their flat surroundings.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from scipy import ndimage, special
@@ -22,31 +24,44 @@ LEAST_VARIETY = -0.1
 _TILING, _WINDOWS_EXAMINED = Tiling(800, 96), 3
 
 
-def find_missing(image: np.ndarray, hidden: np.ndarray | None = None) -> tuple[np.ndarray, float]:
-    """For (channels, height, width): where pixels are missing, and a score for whether any are.
+class Fill(NamedTuple):
+    """The missing pixels in the most suspicious window, a score for whether they are missing, and
+    the colours that fill them."""
 
-    The fill colours of a large image are sought in a few windows, and only then everywhere.
-    """
+    mask: np.ndarray
+    score: float
+    colours: tuple[np.ndarray, ...] = ()
+
+
+def find_fill(image: np.ndarray, hidden: np.ndarray | None = None) -> Fill:
+    """For (channels, height, width). Of a large image, only a few windows are examined."""
     missing = np.zeros(image.shape[1:], dtype=bool)
     if min(image.shape[1:]) < 8:
-        return missing, _NOTHING
+        return Fill(missing, _NOTHING)
     windows = _TILING.windows(missing.shape)
     parts = {index: image[(..., *windows[index])] for index in _suspicious(image, windows)}
-    found, score, fill, index = max(
+    found, score, colour, index = max(
         ((*_strongest(part, _part(hidden, windows[i])), i) for i, part in parts.items()),
         key=lambda result: result[1],
     )
     if score <= 0:
-        return missing, score
+        return Fill(missing, score)
     # Among black dropouts, highlights look like white ones. So look again only once those are gone.
-    _, odds, second = _strongest(_mended(parts[index], found), _part(hidden, windows[index]))
-    for window in windows:
+    more, odds, second = _strongest(_mended(parts[index], found), _part(hidden, windows[index]))
+    missing[windows[index]] = found | more if odds > 0 else found
+    return Fill(missing, score, (colour, second) if odds > 0 else (colour,))
+
+
+def missing_everywhere(image: np.ndarray, fill: Fill, hidden: np.ndarray | None) -> np.ndarray:
+    """Where the fill's colours stand for missing pixels, in the whole image."""
+    missing, (first, *others) = fill.mask.copy(), fill.colours
+    for window in _TILING.windows(missing.shape):
         part, unseen = image[(..., *window)], _part(hidden, window)
-        marked = found if window is windows[index] else _filled_with(fill, part, unseen)[0]
-        if odds > 0:
-            marked = marked | _filled_with(second, _mended(part, marked), unseen)[0]
+        marked = _filled_with(first, part, unseen)[0]
+        for colour in others:
+            marked = marked | _filled_with(colour, _mended(part, marked), unseen)[0]
         missing[window] |= marked
-    return missing, score
+    return missing
 
 
 def straightness(mask: np.ndarray) -> float:

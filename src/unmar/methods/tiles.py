@@ -13,7 +13,7 @@ from unmar.methods.base import Job, Restored
 from unmar.tiling import Tiling
 
 # In output pixels.
-TILE, _CONTEXT = 768, 40
+TILE, _CONTEXT = 768, 32
 _LEAST_TILE_IN_OVERLAPS = 4
 
 

@@ -60,11 +60,13 @@ class Model:
     def refitted(self, x: Tensor) -> "Model":
         return replace(self, seen=self.seen.refitted(*self.observation.for_refitting(x)))
 
-    def with_measured_misfit(self, x: Tensor) -> "Model":
+    def unexplained(self, residual: Tensor) -> float:
         """A wrong kernel leaves a smooth residual, so it is what a small mean does not cancel."""
-        residual = self.observation.residual(x)
         power = 9 * F.avg_pool2d(residual.mean(1), 3, ceil_mode=True).square().mean()
-        excess = float((power - self.seen.noise**2 / residual.shape[1]).relu().sqrt())
+        return float((power - self.seen.noise**2 / residual.shape[1]).relu().sqrt())
+
+    def with_measured_misfit(self, x: Tensor) -> "Model":
+        excess = self.unexplained(self.observation.residual(x))
         # The residual also holds texture that the prior removed, so it is believed only halfway.
         misfit = (excess * _USUAL_MISFIT) ** 0.5
         return replace(self, misfit=min(max(misfit, _MISFITS[0]), _MISFITS[1]))

@@ -21,6 +21,9 @@ from unmar.progress import track
 _JPEG_REMNANT = 0.3
 # With more noise than this share of that error, blocks and noise are removed together.
 _NOISY_JPEG = 0.17
+# A quick tile needs no blend if the pilot's kept this share of its change, and if no more than this
+# multiple of the noise is left unexplained.
+_NEARLY_ALL, _TOLERATED = 0.9, 1.2
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,9 @@ def _inverted(
     if not (seen.blur.estimated if seen.blur else seen.is_resized):
         return mean
     residual, shrinking = observation.residual(x), job.diagnosis.stages.find(Shrinking)
+    is_trusted = is_quick and pilot is not None and pilot.strength > _NEARLY_ALL
+    if is_trusted and model.unexplained(residual) < _TOLERATED * observation.noise:
+        return mean
     context = blend.context(seen, shrinking, mean.misfit, mean.drift, residual)
     filled = None if seen.is_resized else mean.image
     cautious = _cautious(job, cleaned, filled, stepper, residual if is_quick else None)
