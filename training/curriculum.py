@@ -19,6 +19,8 @@ from unmar.priors import Hint
 from unmar.priors.network import Denoiser
 
 _POOL = 100
+# Weights that are already good lose more than they gain from a short run at the usual rate.
+_POLISHING_RATE, _SHORT_RUN = 0.0004, 5000
 
 
 @dataclass
@@ -124,7 +126,9 @@ class Curriculum:
                 errors.append(batch.errors(restoration.x))
             return f"held out {-20 * torch.cat(errors).log10().mean():.2f} dB"
 
-        fit(network, loss, score, run, steps)
+        fit(
+            network, loss, score, run, steps, 0.01, _POLISHING_RATE if steps < _SHORT_RUN else 0.003
+        )
         run.save(network, **shape)
 
     def _crops(self, rng: np.random.Generator) -> Tensor:

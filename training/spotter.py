@@ -21,7 +21,7 @@ from unmar.diagnosis.mask import has_few_tones
 from unmar.diagnosis.spotter import CELL, Sighting, Spotter, summary
 from unmar.operators import Mask
 
-_SYNTHETIC, _LOOKALIKES = 0.14, 0.12
+_SYNTHETIC, _LOOKALIKES = 0.14, 0.18
 _MIX = Mix(0.15, 0.08, 0.08, 0.04, 0.1, (3, 24), turning=0, dust=0, noise=0.25, enlarged=0.04)
 _MIX = replace(_MIX, resampled=0.01, jpeg=0.13, missing=0, later_noise=0.03)
 _SIDES, _PIXELS = (64, 64, 80, 80, 96, 144), 90_000
@@ -113,7 +113,7 @@ def _learn_maps(network: Spotter, run: Run, scenes: Scenes, others: Scenes) -> N
             wrong += int(_false_pixels(seen, veil).sum())
         return f"held out gain {20 * torch.cat(gains).log10().mean():.2f} dB, {wrong} false pixels"
 
-    fit(network, loss, score, run, run.length(16_000), rate=0.0022)
+    fit(network, loss, score, run, run.length(16_000), rate=0.0022, tuning_rate=0.0008)
 
 
 @torch.no_grad()

@@ -20,6 +20,9 @@ from unmar.operators import Resize
 # A camera's coarse blotches, and those of its compression, do not average away as white noise does.
 _BLOTCHES = 0.005
 _USUAL_DETAIL = 0.01
+# Such blur leaves larger errors than the interval network has learned. This factor brought the
+# coverage of simulated shake on the training photographs to 95%.
+_WIDER = 1.2
 
 
 def restore(job: Job, blur: Blur, method: Callable[[Job], Restored]) -> Restored:
@@ -47,10 +50,10 @@ def restore(job: Job, blur: Blur, method: Callable[[Job], Restored]) -> Restored
         # The three errors lie at different scales, so they are independent.
         coarse, fine = deblurred.resized(shape), cleaned.uncertainty
         lost = Resize(frame, shape, "bilinear")(_lost_detail(deblurred.image, times))
-        maps["std"] = coarse.uncertainty["std"].hypot(fine["std"]).hypot(lost)
+        maps["std"] = _WIDER * coarse.uncertainty["std"].hypot(fine["std"]).hypot(lost)
         for name, side in ("lower", -1), ("upper", 1):
             widths = coarse.uncertainty[name] - coarse.image, fine[name] - cleaned.image
-            maps[name] = image + side * widths[0].hypot(widths[1]).hypot(1.96 * lost)
+            maps[name] = image + _WIDER * side * widths[0].hypot(widths[1]).hypot(1.96 * lost)
     details = deblurred.details | {"denoised": cleaned.details.get("denoised", False)}
     return Restored(image, None, maps, details, [added(draw) for draw in deblurred.draws])
 
