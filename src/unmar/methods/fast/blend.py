@@ -19,6 +19,10 @@ from unmar.networks.precision import mixed_precision
 from unmar.networks.unet import UNet, high_pass
 
 CONTEXT, _EMBEDDING = 12, 32
+# If no more than this share is kept, there was nothing to undo, and the input keeps its own pixels.
+_NEXT_TO_NOTHING = 0.02
+# The residual as a share of the input's detail. A good kernel leaves about 0.1.
+_SUSPECT, _HOPELESS, _FAINT_DETAIL = 0.3, 0.6, 0.01
 
 
 class Choice(NamedTuple):
@@ -80,9 +84,27 @@ def context(
     return residual.new_tensor([values])
 
 
-def blend(choice: Choice) -> tuple[Tensor, float]:
+def trust(choice: Choice) -> Tensor:
+    """From 1 down to 0 where the kernel leaves much of the input's own detail unexplained.
+
+    The network has met few kernels that are so wrong, as that of a moving subject is.
+    """
+    residual, image = (x.mean(1, keepdim=True) for x in (choice.residual, choice.cautious))
+    smooth, coarse = (F.avg_pool2d(x, 3, ceil_mode=True) for x in (residual, image))
+    # White noise has a ninth of its power left in a mean of nine pixels, and so cancels here.
+    unexplained = (9 * smooth.square() - F.avg_pool2d(residual.square(), 3, ceil_mode=True)) / 8
+    powers = torch.cat([unexplained, high_pass(coarse).square()], 1)
+    powers = F.avg_pool2d(powers, 5, ceil_mode=True)
+    unexplained, detail = F.avg_pool2d(powers, 5, 1, 2, count_include_pad=False).split(1, 1)
+    ratio = (unexplained.relu() / (detail + _FAINT_DETAIL**2)).sqrt()
+    share = ((_HOPELESS - ratio) / (_HOPELESS - _SUSPECT)).clamp(0, 1)
+    return F.interpolate(share, image.shape[-2:], mode="bilinear")
+
+
+def blend(choice: Choice, limit: Tensor | float = 1.0) -> tuple[Tensor, float]:
     """The result, and the share of the restoration's change that it keeps."""
     result = weights.shipped(BlendNetwork, "blend").to(choice.restored.device)(choice)
+    result = choice.cautious + limit * (result - choice.cautious)
     offered, kept = choice.restored - choice.cautious, result - choice.cautious
     share = float((kept * offered).sum() + 1e-9) / float(offered.square().sum() + 1e-9)
-    return result, min(max(share, 0), 1)
+    return (result, min(share, 1)) if share > _NEXT_TO_NOTHING else (choice.cautious, 0.0)

@@ -56,7 +56,8 @@ def solve(job: Job, pilot: Mean | None = None, is_quick: bool = False) -> Mean:
     mean = unblended(job, pilot, is_quick)
     if mean.choice is None:
         return mean
-    image, strength = blend.blend(mean.choice)
+    is_resized = mean.measurement and mean.measurement.is_resized
+    image, strength = blend.blend(mean.choice, 1 if is_resized else blend.trust(mean.choice))
     return replace(mean, image=image, strength=strength)
 
 
