@@ -4,8 +4,10 @@ from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
+import lpips
 import numpy as np
 import pytest
+import timm
 import torch
 from helpers import compressed, photo, psnr, read, resized, run, tensor
 from PIL import Image
@@ -67,7 +69,6 @@ def test_alignment_undoes_a_shift_and_nothing_else():
 
 @pytest.mark.hub
 def test_lpips_follows_its_definition_and_inception_knows_a_cat():
-    lpips, timm = pytest.importorskip("lpips"), pytest.importorskip("timm")
     cat = photo("chelsea", 160)
     scores = perceptual.Perceptual(torch.device("cpu")).scores(
         worse := compressed(cat, quality=8), cat

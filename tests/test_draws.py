@@ -46,7 +46,6 @@ def test_a_draw_invents_nothing_where_pixels_are_known():
 
 @pytest.mark.hub
 def test_draws_are_perceptually_nearer_the_truth_than_the_mean_is():
-    pytest.importorskip("lpips")
     judge = perceptual.Perceptual(torch.device("cpu"))
     for kind in CASES:
         _, result = restored(kind, draws=1)

@@ -11,7 +11,7 @@ from unmar.blind.field import tilted_field
 from unmar.blind.kernel import VIEW, Estimate, detailed_kernel, estimate_kernel, rough_kernel
 from unmar.blind.light import select_gamma
 from unmar.blind.regions import REGION, busiest
-from unmar.blind.sweep import Motion, rolled_field, steady_motion
+from unmar.blind.roll import Motion, rolled_field, steady_motion
 from unmar.damage import Blur, Compression, Noise, VaryingBlur
 from unmar.damage.noise import VISIBLE_NOISE
 from unmar.diagnosis.inspector import inspect, to_level
