@@ -225,15 +225,17 @@ def test_stopping_reloading_and_removing_end_the_work(phone, address, endless):
     Image.fromarray(np.tile(CLEAN, (1, 11, 1))).save("wide.png")
     phone.goto(address)
     phone.set_input_files("#files", "wide.png")
-    for leave in button(phone, "Stop").click, phone.reload, button(phone, "Remove picture").click:
+    remove = button(phone, "Remove picture").click
+    for leave in button(phone, "Stop").click, phone.reload, remove:
         expect(phone.locator("#status")).to_contain_text("Pondering")
         button(phone, "Remove picture").scroll_into_view_if_needed()
         expect(phone.get_by_role("progressbar")).to_be_in_viewport()
         leave()
         assert endless.get(timeout=90)
-        expect(phone.locator("#status.stopped:visible, #welcome:visible")).to_be_visible()
-        if button(phone, "Restore").is_visible():
+        if leave is not remove:
+            expect(phone.locator("#status.stopped")).to_be_visible()
             button(phone, "Restore").click()
+    expect(phone.locator("#welcome")).to_be_visible()
     expect(phone.locator("#strip li")).to_have_count(0)
 
 
