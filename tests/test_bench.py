@@ -75,7 +75,9 @@ def test_lpips_follows_its_definition_and_inception_knows_a_cat():
     )
 
     vgg = timm.create_model("vgg16.tv_in1k", pretrained=True)
-    importance = torch.load(Path(lpips.__file__).parent / "weights/v0.1/vgg.pth", "cpu").values()
+    importance = torch.load(
+        Path(lpips.__file__).parent / "weights/v0.1/vgg.pth", "cpu", weights_only=False
+    ).values()
     mean, std = (torch.tensor(vgg.pretrained_cfg[name])[:, None, None] for name in ("mean", "std"))
     x, total = (torch.cat([tensor(worse), tensor(cat)]) - mean) / std, 0
     for (first, last), weight in zip(pairwise([0, 4, 9, 16, 23, 30]), importance, strict=True):

@@ -1,6 +1,7 @@
 """LPIPS from the lpips package, and the Fréchet distance of timm's Inception features."""
 
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,8 +36,13 @@ def lpips_network() -> nn.Module:
     The VGG weights are torchvision's, but come from the Hugging Face hub as all other models do.
     """
     layers = _pretrained("vgg16.tv_in1k").features.state_dict()
+    lpips = require("lpips", "metrics")
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # An old argument's name.
-        network = require("lpips", "metrics").LPIPS(net="vgg", pnet_rand=True, verbose=False)
+        network = lpips.LPIPS(pretrained=False, net="vgg", pnet_rand=True, verbose=False)
+    # PyTorch no longer reads so old a file in its safe mode. It is part of the installed package,
+    # and so as trustworthy as that package's code.
+    own = Path(lpips.__file__).parent / "weights/v0.1/vgg.pth"
+    network.load_state_dict(torch.load(own, "cpu", weights_only=False), strict=False)
     for stage in network.net.children():
         stage.load_state_dict({name: layers[name] for name in stage.state_dict()})
     return network.requires_grad_(False)

@@ -84,6 +84,10 @@ class Directories:
                 room -= size
         return found
 
+    def entry(self, offset: int, code: int) -> int | None:
+        """Where a tag lies, even if it cannot be read."""
+        return next((at for at in self._entries(offset) if self._unsigned(at, 2) == code), None)
+
     def link(self, offset: int) -> int:
         """Where the directory keeps the offset of the next."""
         return self._entries(offset).stop

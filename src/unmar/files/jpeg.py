@@ -18,14 +18,18 @@ _EXIF, _PHOTOSHOP, _COMMENT = 0xE1, 0xED, 0xFE
 
 
 def mended(content: bytes) -> bytes:
-    """Pillow refuses a JPEG whose EXIF gives the resolution as a byte, so such a tag is emptied."""
+    """Pillow refuses a JPEG if it trips over the resolution in its EXIF, which an irregular tag
+    anywhere can cause. The resolution is then emptied."""
     start = content.find(exif.PREFIX) + len(exif.PREFIX)
     block = content[start : start + _MOST_BYTES]
     source = Directories(block if exif.block(block) == block else b"")
-    tag = source.tags(source.first).get(Base.XResolution)
-    if tag is None or tag.values.itemsize > 1:
+    if (entry := source.entry(source.first, Base.XResolution)) is None:
         return content
-    return content[: start + tag.entry + 4] + bytes(4) + content[start + tag.entry + 8 :]
+    with suppress(IndexError, SyntaxError, ValueError, struct.error):
+        (tags := Image.Exif()).load(block[: int.from_bytes(content[start - 8 : start - 6]) - 8])
+        tags.get(Base.XResolution)
+        return content
+    return content[: start + entry + 4] + bytes(4) + content[start + entry + 8 :]
 
 
 def views(content: bytes) -> list[int]:
