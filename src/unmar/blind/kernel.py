@@ -29,6 +29,8 @@ _COARSE_ROUNDS, _ARCS = 5, 8
 # The search of a view is tried so many times. It ends early with a kernel whose log error ratio is
 # below the first of these, or below the second if its sd is under the third.
 _TRIES, _GOOD, _PASSABLE, _SHORT = 4, 0.45, 0.85, 7
+# The reach of the second search, and the lead in log evidence per pixel that overrules it.
+_SHORT_RADIUS, _CLEAR_LEAD = 13, 0.03
 _DOT = np.ones((1, 1))
 # A rival that beats the network's kernel is about this good, whatever the network feared.
 _RIVAL_LOG_ERROR_RATIO = 0.1
@@ -89,7 +91,7 @@ def estimate_kernel(image: Tensor, noise: float) -> Estimate:
     radius = largest_radius(region)
     pyramid = Pyramid(region, image.new_tensor(noise), radius)
     if image.numel() < 2 * region.numel() or radius < LARGEST_RADIUS:
-        return _concluded(_searched(pyramid), region, noise)
+        return _or_shorter(_concluded(_searched(pyramid), region, noise), region, noise)
     # The coarse scales decide a long kernel's shape, and one region leaves them few edges.
     wide = F.avg_pool2d(image[(..., *busiest(image, 2 * REGION))], 2)
     level = image.new_tensor(max(noise / 2, LEAST_NOISE))
@@ -98,6 +100,19 @@ def estimate_kernel(image: Tensor, noise: float) -> Estimate:
     for scale in 0.5, *pyramid.scales[-2:]:
         state = after_rounds(3, pyramid.enter(scale, state))
     return _concluded(state, region, noise)
+
+
+def _or_shorter(found: Estimate, region: Tensor, noise: float) -> Estimate:
+    """In a scene with few edges, the coarse scales can take the scene's own lines for long shake.
+    So a long kernel that is in doubt must clearly beat the result of a search without them."""
+    is_long = psf.spread(found.psf)[0] > _SHORT_RADIUS / 3
+    if not (is_long and found.log_error_ratio > _GOOD and largest_radius(region) > _SHORT_RADIUS):
+        return found
+    pyramid = Pyramid(region, region.new_tensor(noise), _SHORT_RADIUS)
+    short = _concluded(_searched(pyramid), region, noise)
+    state = Pyramid(region, region.new_tensor(noise), largest_radius(region)).enter(1)
+    scores = implausibility(_with_kernels(state, [found.psf, short.psf])).sum(0)
+    return found if scores[0] + _CLEAR_LEAD < scores[1] else short
 
 
 def rough_kernel(view: Tensor, noise: float) -> np.ndarray:

@@ -38,8 +38,11 @@ class Model:
     is_quick: bool = False
 
     @classmethod
-    def of(cls, seen: Measurement) -> "Model":
-        return cls(seen, _USUAL_MISFIT if seen.blur and seen.blur.estimated else 0)
+    def of(cls, seen: Measurement, is_processed: bool) -> "Model":
+        """After a camera has sharpened and compressed a picture, not even the true kernel fits."""
+        return cls(
+            seen, _USUAL_MISFIT if seen.blur and (seen.blur.estimated or is_processed) else 0
+        )
 
     @cached_property
     def observation(self) -> Linear:

@@ -107,7 +107,8 @@ def _inverted(
     job: Job, cleaned: Mean, stepper: Stepper, pilot: Mean | None, is_quick: bool
 ) -> Mean:
     given = Measurement.of(job.diagnosis, cleaned.image, cleaned.noise)
-    model = Model(given, pilot.misfit, is_quick) if pilot else Model.of(given)
+    is_processed = bool(job.diagnosis.compression) or job.diagnosis.noise.is_from_camera
+    model = Model(given, pilot.misfit, is_quick) if pilot else Model.of(given, is_processed)
     first = given.frame(model.observation.guess)
     schedule = model.schedule(job.refits_blur, is_tile=pilot is not None)
     model, x, earlier, change = plug_and_play(model, stepper, schedule)
