@@ -53,12 +53,18 @@ def at_night(seed):
     return recorded(sharp), recorded(shaken, 0.004)
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", [0, 1, 3])
 def test_lamps_show_that_the_blur_acted_on_light(seed):
     sharp, y = at_night(seed)
-    result = unmar.restore(y, damage="blur")
+    result = unmar.restore(y)
     assert result.parameters["blur"]["gamma"] == 2.2
-    assert psnr(result.image, sharp) > psnr(y, sharp) + 1
+    assert psnr(result.image, sharp) > psnr(y, sharp) + 4
+
+
+def test_bent_lights_in_a_sharp_night_scene_are_not_taken_for_trails():
+    sharp, shaken = at_night(0)
+    with_signs = np.where(shaken.min(2, keepdims=True) > 200, shaken, sharp)
+    assert "blur" not in unmar.identify(with_signs).damage
 
 
 def test_trails_in_linear_data_are_not_taken_for_a_cameras():
@@ -77,7 +83,7 @@ def test_a_good_kernel_gathers_clipped_trails_into_points():
 
 def test_a_kernel_is_read_off_the_trail_of_a_lamp():
     y, trail = tensor(at_night(0)[1]), ndimage.gaussian_filter(hook(), 0.7)
-    found = likeliest([psf.line(15, 90, 21), find_streaks(y, 61)[0]], y, 0.004).psf
+    found = likeliest([psf.line(15, 90, 21), find_streaks(y, 61)[0].light], y, 0.004).psf
     assert signal.correlate(found, trail).max() > 0.75 * np.linalg.norm(found) * np.linalg.norm(
         trail
     )

@@ -62,7 +62,8 @@ class Estimate:
     `shape_gain` is its gain in the spectral term over the best round Gaussian, which is all that
     a soft lens would show. `log_error_ratio` is the network's forecast of how much worse than the
     true kernel it will restore. `gamma` is 1 if the kernel acts on the stored values, and
-    otherwise decodes them. If the camera `rolls`, the kernel is the one in the middle.
+    otherwise decodes them. If the camera `rolls`, the kernel is the one in the middle. A `traced`
+    kernel was read off the trails of lamps.
     """
 
     psf: np.ndarray
@@ -72,6 +73,7 @@ class Estimate:
     log_error_ratio: float
     gamma: float = 1.0
     rolls: bool = False
+    traced: bool = False
 
     @property
     def advantage(self) -> float:
@@ -105,11 +107,14 @@ def estimate_kernel(image: Tensor, noise: float) -> Estimate:
 def _or_shorter(found: Estimate, region: Tensor, noise: float) -> Estimate:
     """In a scene with few edges, the coarse scales can take the scene's own lines for long shake.
     So a long kernel that is in doubt must clearly beat the result of a search without them."""
-    is_long = psf.spread(found.psf)[0] > _SHORT_RADIUS / 3
+    is_long = (length := psf.spread(found.psf)[0]) > 0.45 * _SHORT_RADIUS
     if not (is_long and found.log_error_ratio > _GOOD and largest_radius(region) > _SHORT_RADIUS):
         return found
     pyramid = Pyramid(region, region.new_tensor(noise), _SHORT_RADIUS)
     short = _concluded(_searched(pyramid), region, noise)
+    # One that is nearly as long is the same kernel, cut off by the shorter reach.
+    if psf.spread(short.psf)[0] > 0.6 * length:
+        return found
     state = Pyramid(region, region.new_tensor(noise), largest_radius(region)).enter(1)
     scores = implausibility(_with_kernels(state, [found.psf, short.psf])).sum(0)
     return found if scores[0] + _CLEAR_LEAD < scores[1] else short
@@ -150,6 +155,14 @@ def likeliest(shapes: list[np.ndarray], region: Tensor, noise: float) -> Estimat
     state = replace(state, kernel=centred(state.kernel, radius))
     state = state.select(implausibility(state)[0].argmin()[None])
     return _concluded(after_rounds(5, state), region, noise)
+
+
+def weighed(kernel: np.ndarray, region: Tensor, noise: float) -> Estimate:
+    """A kernel that was read off the image, as it is."""
+    state = Pyramid(region, region.new_tensor(noise), max(kernel.shape) // 2 + 1).enter(1)
+    none, found = implausibility(_with_kernels(state, [_DOT, kernel])).T
+    shape = float(softest_fit(state, min(psf.spread(kernel))) - found[0])
+    return Estimate(kernel, *(none - found).tolist(), shape, _RIVAL_LOG_ERROR_RATIO, traced=True)
 
 
 def _searched(pyramid: Pyramid, arcs: int = 0) -> DeconvolutionState:

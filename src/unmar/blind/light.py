@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from unmar.blind.kernel import Estimate, largest_radius, likeliest
+from unmar.blind.kernel import Estimate, largest_radius, likeliest, weighed
 from unmar.blind.kernel_network import DeconvolutionState, deconvolve
 from unmar.blind.pyramid import squared
 from unmar.blind.regions import REGION, busiest
-from unmar.blind.streaks import find_streaks
+from unmar.blind.streaks import find_streaks, repeated_trail
 from unmar.operators.fourier import filtered
 from unmar.operators.gamma import GAMMA, from_light, to_light
 from unmar.solvers.edges import gradients, roughness
@@ -24,7 +24,7 @@ from unmar.solvers.edges import gradients, roughness
 _MOST_NOISE = 0.016
 # A wrong choice costs several dB either way. No simulated blur of stored values reached these.
 _LEAST_EVIDENCE, _LAMP = 0.015, 1.8
-_LEAST_LEAD = 0.15
+_LEAST_LEAD, _MOST_STREAKS = 0.15, 10
 # A camera's sharpening and compression take the evidence about this far below zero.
 _LEAST_FOR_CAMERA = -0.12
 # Compression alone takes it about half as far. Simulated blur of stored values lay below this.
@@ -45,7 +45,12 @@ def select_gamma(
     # Stars and beads also leave bright trails, but in linear data, which 8 bits would not hold.
     may_show_lamps = is_camera or bool(((255 * region).round() - 255 * region).abs().max() < 0.01)
     if may_show_lamps and (streaks := find_streaks(region, 2 * largest_radius(region) + 1)):
-        traced = likeliest(streaks, region, noise)
+        if (trail := repeated_trail(streaks)) is not None:
+            # A trail that several lamps agree on need only explain more than a soft lens does.
+            read = weighed(trail, region, noise)
+            if read.shape_gain + read.sparsity_gain > 0:
+                return replace(read, gamma=GAMMA)
+        traced = likeliest([streak.light for streak in streaks[:_MOST_STREAKS]], region, noise)
         fits_spectrum = traced.spectral_gain > plain.spectral_gain
         if fits_spectrum and traced.advantage > plain.advantage + _LEAST_LEAD:
             return replace(traced, gamma=GAMMA)

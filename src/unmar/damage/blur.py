@@ -28,7 +28,7 @@ class Blur(Stage):
     enlarged from. If it was `estimated`, `log_error_ratio` is the forecast of how much worse than
     the true kernel it will restore, and `log_odds` are those that there is any blur.
     A very long or broad blur is estimated and undone on an image `reduction` times smaller.
-    `operator` is the convolution alone.
+    A `traced` kernel was read off the trails of lamps. `operator` is the convolution alone.
     """
 
     psf: np.ndarray
@@ -38,6 +38,7 @@ class Blur(Stage):
     log_error_ratio: float = 0.0
     log_odds: float = 8.0
     reduction: int = 1
+    traced: bool = False
     kind = "blur"
 
     def __post_init__(self) -> None:
@@ -94,9 +95,9 @@ class Blur(Stage):
     def can_be_refitted(self) -> bool:
         """Not if the kernel spreads light over hundreds of pixels, as heavy defocus does.
 
-        It then has more taps than its smooth image can settle.
+        It then has more taps than its smooth image can settle. A traced one would only lose by it.
         """
-        return bool(np.square(self.psf).sum() >= 1 / _BROAD_AREA)
+        return not self.traced and bool(np.square(self.psf).sum() >= 1 / _BROAD_AREA)
 
     def record(self) -> dict[str, Any]:
         length, width = (round(12**0.5 * std, 3) for std in spread(self.psf))

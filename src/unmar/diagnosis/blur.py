@@ -8,10 +8,19 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from unmar.blind.field import tilted_field
-from unmar.blind.kernel import VIEW, Estimate, detailed_kernel, estimate_kernel, rough_kernel
+from unmar.blind.kernel import (
+    VIEW,
+    Estimate,
+    detailed_kernel,
+    estimate_kernel,
+    largest_radius,
+    rough_kernel,
+    weighed,
+)
 from unmar.blind.light import select_gamma
 from unmar.blind.regions import REGION, busiest
 from unmar.blind.roll import Motion, rolled_field, steady_motion
+from unmar.blind.streaks import find_streaks, repeated_trail
 from unmar.damage import Blur, Compression, Noise, VaryingBlur
 from unmar.damage.noise import VISIBLE_NOISE
 from unmar.diagnosis.inspector import inspect, to_level
@@ -32,6 +41,9 @@ _SHORT = 8
 # The judge allows for close-ups that are soft by nature. No lens is soft in so wide a view, so a
 # kernel that was found there is given these log odds more.
 _IN_A_WIDE_VIEW = 1.4
+# The inspector takes the trails of lamps for sharp lines, so these log odds stand in for its own.
+# The trail must explain the spectrum this much better than no blur, and than a soft lens.
+_SEEN_IN_TRAILS, _TRAILS_GAINS = 6.0, (0.5, 0.15)
 # An image is reduced until its kernel has about this area and this length, or less.
 _FULL_SIZE_AREA, _FULL_SIZE_LENGTH = 400, 60
 # Motion is sought in a view whose shorter side is at most about this long.
@@ -72,6 +84,8 @@ class Subject:
 
 def find_blur(subject: Subject, seen: float, is_stated: bool) -> tuple[Blur | None, list[float]]:
     """`seen` is the inspector's log odds of blur."""
+    if seen < _SEEN_IN_TRAILS and not subject.is_resized and _shows_trails(subject):
+        seen = _SEEN_IN_TRAILS
     features = [seen / 4, to_level(subject.noise.std) / 2]
     if seen < _WORTH_A_LOOK and not is_stated:
         return None, _padded(features)
@@ -96,6 +110,16 @@ def find_blur(subject: Subject, seen: float, is_stated: bool) -> tuple[Blur | No
 
 def is_visible(blur: Blur | None, least: float = _LEAST_SPREAD) -> bool:
     return blur is not None and _spreads(blur)[0] >= least
+
+
+def _shows_trails(subject: Subject) -> bool:
+    """Whether lamps left trails of one shape, and the rest of the picture is blurred like them."""
+    region = subject.image[(..., *busiest(subject.image, REGION))]
+    if (trail := repeated_trail(find_streaks(region, 2 * largest_radius(region) + 1))) is None:
+        return False
+    read = weighed(trail, *subject.cleaned(REGION))
+    fits = read.spectral_gain > _TRAILS_GAINS[0] and read.shape_gain > _TRAILS_GAINS[1]
+    return fits and read.shape_gain + read.sparsity_gain > 0
 
 
 def _uniform(subject: Subject, long: tuple[np.ndarray, float] | None) -> tuple[Blur, Estimate]:
@@ -148,7 +172,7 @@ def _varying(
         return small.image, level, blur.magnified(1 / times).psf
 
     frame = tuple(subject.image.shape[-2:])
-    if motion.may_roll and (rolled := rolled_field(*scaled(times), motion)):
+    if motion.may_roll and not blur.traced and (rolled := rolled_field(*scaled(times), motion)):
         field, estimate = rolled
         return VaryingBlur.of(field, frame, _blur(estimate)).magnified(times), estimate
     times = blur.reduction
@@ -159,7 +183,8 @@ def _varying(
 
 
 def _blur(estimate: Estimate) -> Blur:
-    return Blur(estimate.psf, estimate.gamma, "unknown", True, estimate.log_error_ratio)
+    found = Blur(estimate.psf, estimate.gamma, "unknown", True, estimate.log_error_ratio)
+    return replace(found, traced=estimate.traced)
 
 
 def _spreads(blur: Blur) -> tuple[float, float]:

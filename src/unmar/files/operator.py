@@ -14,7 +14,7 @@ from unmar.damage import KINDS, STAGES, Damage, Shrinking, Stage, in_order
 from unmar.diagnosis import KnownDamage
 from unmar.errors import InputError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def reusable(stages: Damage) -> KnownDamage:
