@@ -12,8 +12,11 @@ from unmar.diagnosis.spotter import tone_of
 from unmar.methods.base import Job, Restored
 from unmar.networks.unet import high_pass
 
-# The RMS error of filling a mark from its surroundings alone.
-_FILL_ERROR = 0.06
+# The network's estimate and the fill count alike at this error. It is well above the fill's own,
+# because the two err in the same places, and the fill also smears texture that shows through.
+_FILL_ERROR = 0.25
+# Where the network's error is this large, the mark has hidden half of the grain.
+_OPAQUE = 0.06
 # Where the network gives a mark lower log odds than this, it knows nothing of why pixels were lost.
 _UNSEEN = -4
 # The log odds that a pixel gains by being part of a mark that was found.
@@ -35,7 +38,8 @@ def retouched(job: Job, restored: Restored) -> Restored:
     variance = error.square() + 4 * F.avg_pool2d(spoilt, 5, 1, 2)
     trust = _FILL_ERROR**2 / (_FILL_ERROR**2 + variance) * (~known & (log_odds > _UNSEEN))
     image = fill.lerp(y - (log_odds + _DECIDED).sigmoid() * veil, trust)
-    image = image + _grain(fill, known, job.diagnosis.noise.std) * (1 - trust.square()).sqrt()
+    shown = trust * _OPAQUE**2 / (_OPAQUE**2 + variance)
+    image = image + _grain(fill, known, job.diagnosis.noise.std) * (1 - shown.square()).sqrt()
     maps = restored.uncertainty
     if maps:
         chance = log_odds.sigmoid()
