@@ -19,7 +19,7 @@ LEAST_SIDE = 128
 _MOST_PIXELS, _WINDOW = 800_000, 256
 _TILING = Tiling(768, 64)
 # The log odds of a mark's own pixels, and of its fringe, which is at most 2 px wide.
-_SURE, _POSSIBLE = -0.4, -2.4
+_SURE, _POSSIBLE = -0.3, -2.3
 _VISIBLE = 0.025
 
 

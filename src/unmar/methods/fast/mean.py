@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unmar.damage import Blur, Compression, Damage, Missing, Shrinking
+from unmar.damage import KINDS, Blur, Compression, Damage, Missing, Shrinking
 from unmar.methods.base import Job
 from unmar.methods.fast import blend
 from unmar.methods.fast.denoising import denoise, noise_in
@@ -21,6 +21,8 @@ from unmar.progress import track
 _JPEG_REMNANT = 0.3
 # With more noise than this share of that error, blocks and noise are removed together.
 _NOISY_JPEG = 0.17
+# If the blend keeps less than this share of an enlargement's change, its kernel was wrong.
+_MOSTLY_UNDONE = 0.3
 # A quick tile needs no blend if the pilot's kept this share of its change, and if no more than this
 # multiple of the noise is left unexplained.
 _NEARLY_ALL, _TOLERATED = 0.9, 1.2
@@ -58,6 +60,10 @@ def solve(job: Job, pilot: Mean | None = None, is_quick: bool = False) -> Mean:
         return mean
     is_resized = mean.measurement and mean.measurement.is_resized
     image, strength = blend.blend(mean.choice, 1 if is_resized else blend.trust(mean.choice))
+    if is_resized and mean.stages and strength < _MOSTLY_UNDONE:
+        # The blend fell back to plain interpolation, and enlarging without the kernel does better.
+        sharp = job.with_stages(job.diagnosis.stages.only(set(KINDS) - {"blur"}))
+        return replace(solve(sharp), strength=0.0)
     return replace(mean, image=image, strength=strength)
 
 
