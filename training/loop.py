@@ -118,7 +118,7 @@ def fit(
         with torch.no_grad():
             print(f"{run.name}: {progress}, {score()}", flush=True)
 
-    if run.start and share_done() == 0:
+    if run.start and share_done() == 0 and (run.minutes or steps > _WARM_UP_STEPS):
         report("at the start")
     began, saved_at, losses = time.perf_counter() - spent, spent, []
     while share_done() < 1:

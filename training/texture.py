@@ -32,7 +32,7 @@ from unmar.priors.network import Denoiser
 from unmar.priors.texture import TextureNetwork
 
 _SIDE, _WINDOW = 128, 16
-_SPECTRUM_WEIGHT, _ERROR_WEIGHT, _GRAIN_WEIGHT = 0.03, 0.005, 0.1
+_SPECTRUM_WEIGHT, _ERROR_WEIGHT, _GRAIN_WEIGHT = 0.05, 0.01, 0.1
 # LPIPS would have every draw the same. Their grain is at least this share of the mean's error.
 _LEAST_GRAIN = 0.2
 # Detail that is fainter than this cannot be seen.
@@ -134,5 +134,5 @@ def train(run: Run) -> None:
             f"error {cost.mean():+.2f} dB, opposite draws differ by {apart.mean():+.1f} dB of it"
         )
 
-    fit(network, loss, score, run, run.length(3200), rate=0.003, tuning_rate=0.0015)
+    fit(network, loss, score, run, run.length(3200), rate=0.003)
     run.save(network, **shape)

@@ -26,6 +26,8 @@ VIEW = 280, 384
 # The search starts from a dot, a disc and these lines: (length over the coarsest support, angle).
 _STARTS = [(0.65, angle) for angle in (0, 45, 90, 135)] + [(0.4, angle) for angle in (22, 112)]
 _COARSE_ROUNDS, _ARCS = 5, 8
+# A kernel whose log error ratio is forecast below this goes on without its rivals.
+_SURE = 0.6
 # The search of a view is tried so many times. It ends early with a kernel whose log error ratio is
 # below the first of these, or below the second if its sd is under the third.
 _TRIES, _GOOD, _PASSABLE, _SHORT = 4, 0.45, 0.85, 7
@@ -172,7 +174,8 @@ def _searched(pyramid: Pyramid, arcs: int = 0) -> DeconvolutionState:
         rounds = _COARSE_ROUNDS
         if level and (plan := SEARCH.get(len(pyramid.scales) - 1 - level)):
             rounds, zooms = plan.iterations, plan.zooms + (-1,) * plan.try_flipped
-            state = resized(pyramid.enter(scale, _best(state, plan.keep)), zooms)
+            is_sure = state.log_errors is not None and state.log_errors[:, 1].min() < _SURE
+            state = resized(pyramid.enter(scale, _best(state, 1 if is_sure else plan.keep)), zooms)
         elif level:
             state = pyramid.enter(scale, state)
         state = after_rounds(rounds, state)
