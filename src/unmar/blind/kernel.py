@@ -31,8 +31,6 @@ _SURE = 0.6
 # The search of a view is tried so many times. It ends early with a kernel whose log error ratio is
 # below the first of these, or below the second if its sd is under the third.
 _TRIES, _GOOD, _PASSABLE, _SHORT = 4, 0.45, 0.85, 7
-# The reach of the second search, and the log evidence per pixel that a unit of forecast is worth.
-_SHORT_RADIUS, _FORECAST_WEIGHT = 13, 0.3
 _DOT = np.ones((1, 1))
 # A rival that beats the network's kernel is about this good, whatever the network feared.
 _RIVAL_LOG_ERROR_RATIO = 0.1
@@ -95,7 +93,7 @@ def estimate_kernel(image: Tensor, noise: float) -> Estimate:
     radius = largest_radius(region)
     pyramid = Pyramid(region, image.new_tensor(noise), radius)
     if image.numel() < 2 * region.numel() or radius < LARGEST_RADIUS:
-        return _or_shorter(_concluded(_searched(pyramid), region, noise), region, noise)
+        return _concluded(_searched(pyramid), region, noise)
     # The coarse scales decide a long kernel's shape, and one region leaves them few edges.
     wide = F.avg_pool2d(image[(..., *busiest(image, 2 * REGION))], 2)
     level = image.new_tensor(max(noise / 2, LEAST_NOISE))
@@ -104,24 +102,6 @@ def estimate_kernel(image: Tensor, noise: float) -> Estimate:
     for scale in 0.5, *pyramid.scales[-2:]:
         state = after_rounds(3, pyramid.enter(scale, state))
     return _concluded(state, region, noise)
-
-
-def _or_shorter(found: Estimate, region: Tensor, noise: float) -> Estimate:
-    """In a scene with few edges, the coarse scales can take the scene's own lines for long shake.
-    So a long kernel that is in doubt must beat the result of a search without them."""
-    is_long = (length := psf.spread(found.psf)[0]) > 0.45 * _SHORT_RADIUS
-    if not (is_long and found.log_error_ratio > _GOOD and largest_radius(region) > _SHORT_RADIUS):
-        return found
-    state = _searched(Pyramid(region, region.new_tensor(noise), _SHORT_RADIUS))
-    assert state.log_errors is not None
-    short, forecast = _concluded(state, region, noise), float(state.log_errors[0, 1])
-    # One that is nearly as long is the same kernel, cut off by the shorter reach.
-    if psf.spread(short.psf)[0] > 0.6 * length:
-        return found
-    state = Pyramid(region, region.new_tensor(noise), largest_radius(region)).enter(1)
-    scores = implausibility(_with_kernels(state, [found.psf, short.psf])).sum(0)
-    doubt = _FORECAST_WEIGHT * (found.log_error_ratio - forecast)
-    return found if scores[0] + doubt < scores[1] else short
 
 
 def rough_kernel(view: Tensor, noise: float) -> np.ndarray:

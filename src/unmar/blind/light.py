@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from unmar.blind.kernel import Estimate, largest_radius, likeliest, weighed
+from unmar.blind.kernel import Estimate, largest_radius, likeliest
 from unmar.blind.kernel_network import DeconvolutionState, deconvolve
 from unmar.blind.pyramid import squared
 from unmar.blind.regions import REGION, busiest
-from unmar.blind.streaks import find_streaks, repeated_trail
+from unmar.blind.streaks import find_streaks
 from unmar.operators.fourier import filtered
 from unmar.operators.gamma import GAMMA, from_light, to_light
 from unmar.solvers.edges import gradients, roughness
@@ -45,11 +45,6 @@ def select_gamma(
     # Stars and beads also leave bright trails, but in linear data, which 8 bits would not hold.
     may_show_lamps = is_camera or bool(((255 * region).round() - 255 * region).abs().max() < 0.01)
     if may_show_lamps and (streaks := find_streaks(region, 2 * largest_radius(region) + 1)):
-        if (trail := repeated_trail(streaks)) is not None:
-            # A trail that several lamps agree on need only explain more than a soft lens does.
-            read = weighed(trail, region, noise)
-            if read.shape_gain + read.sparsity_gain > 0:
-                return replace(read, gamma=GAMMA)
         traced = likeliest([streak.light for streak in streaks[:_MOST_STREAKS]], region, noise)
         fits_spectrum = traced.spectral_gain > plain.spectral_gain
         if fits_spectrum and traced.advantage > plain.advantage + _LEAST_LEAD:

@@ -25,6 +25,7 @@ from unmar.damage import Blur, Compression, Noise, VaryingBlur
 from unmar.damage.noise import VISIBLE_NOISE
 from unmar.diagnosis.inspector import inspect, to_level
 from unmar.diagnosis.judge import QUESTIONS
+from unmar.operators.gamma import GAMMA
 from unmar.operators.psf import spread
 from unmar.priors import Hint, load_prior
 
@@ -41,9 +42,11 @@ _SHORT = 8
 # The judge allows for close-ups that are soft by nature. No lens is soft in so wide a view, so a
 # kernel that was found there is given these log odds more.
 _IN_A_WIDE_VIEW = 1.4
-# The inspector takes the trails of lamps for sharp lines, so these log odds stand in for its own.
+# The networks take the trails of lamps for sharp lines. Below the first of these log odds they may
+# have been fooled, and a trail that is found stands for the second. Above it, they do better.
+_FOOLED, _SEEN_IN_TRAILS = 1.0, 6.0
 # The trail must explain the spectrum this much better than no blur, and than a soft lens.
-_SEEN_IN_TRAILS, _TRAILS_GAINS = 6.0, (0.5, 0.15)
+_TRAILS_GAINS = 0.5, 0.15
 # An image is reduced until its kernel has about this area and this length, or less.
 _FULL_SIZE_AREA, _FULL_SIZE_LENGTH = 400, 60
 # Motion is sought in a view whose shorter side is at most about this long.
@@ -84,8 +87,8 @@ class Subject:
 
 def find_blur(subject: Subject, seen: float, is_stated: bool) -> tuple[Blur | None, list[float]]:
     """`seen` is the inspector's log odds of blur."""
-    if seen < _SEEN_IN_TRAILS and not subject.is_resized and _shows_trails(subject):
-        seen = _SEEN_IN_TRAILS
+    traced = None if seen > _FOOLED or subject.is_resized else _traced(subject)
+    seen = _SEEN_IN_TRAILS if traced else seen
     features = [seen / 4, to_level(subject.noise.std) / 2]
     if seen < _WORTH_A_LOOK and not is_stated:
         return None, _padded(features)
@@ -95,10 +98,10 @@ def find_blur(subject: Subject, seen: float, is_stated: bool) -> tuple[Blur | No
     if seen < _WORTH_A_SEARCH and not (is_stated or motion.may_roll):
         return None, _padded(features)
 
-    long = _long_kernel(subject)
+    long = None if traced else _long_kernel(subject)
     features[0] += bool(long) * _IN_A_WIDE_VIEW / 4
-    blur, estimate = _uniform(subject, long)
-    if not subject.is_resized:
+    blur, estimate = (_blur(traced), traced) if traced else _uniform(subject, long)
+    if not (subject.is_resized or traced):
         blur, estimate = _varying(subject, blur, estimate, motion, times)
     # A long kernel is judged at the size at which it was found.
     longest, shortest = (each / (long[1] if long else 1) for each in _spreads(blur))
@@ -112,14 +115,14 @@ def is_visible(blur: Blur | None, least: float = _LEAST_SPREAD) -> bool:
     return blur is not None and _spreads(blur)[0] >= least
 
 
-def _shows_trails(subject: Subject) -> bool:
-    """Whether lamps left trails of one shape, and the rest of the picture is blurred like them."""
+def _traced(subject: Subject) -> Estimate | None:
+    """The trail that several lamps left, if the rest of the picture is blurred like it."""
     region = subject.image[(..., *busiest(subject.image, REGION))]
     if (trail := repeated_trail(find_streaks(region, 2 * largest_radius(region) + 1))) is None:
-        return False
+        return None
     read = weighed(trail, *subject.cleaned(REGION))
     fits = read.spectral_gain > _TRAILS_GAINS[0] and read.shape_gain > _TRAILS_GAINS[1]
-    return fits and read.shape_gain + read.sparsity_gain > 0
+    return replace(read, gamma=GAMMA) if fits and read.shape_gain + read.sparsity_gain > 0 else None
 
 
 def _uniform(subject: Subject, long: tuple[np.ndarray, float] | None) -> tuple[Blur, Estimate]:
@@ -172,7 +175,7 @@ def _varying(
         return small.image, level, blur.magnified(1 / times).psf
 
     frame = tuple(subject.image.shape[-2:])
-    if motion.may_roll and not blur.traced and (rolled := rolled_field(*scaled(times), motion)):
+    if motion.may_roll and (rolled := rolled_field(*scaled(times), motion)):
         field, estimate = rolled
         return VaryingBlur.of(field, frame, _blur(estimate)).magnified(times), estimate
     times = blur.reduction

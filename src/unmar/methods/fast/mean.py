@@ -60,10 +60,10 @@ def solve(job: Job, pilot: Mean | None = None, is_quick: bool = False) -> Mean:
         return mean
     is_resized = mean.measurement and mean.measurement.is_resized
     image, strength = blend.blend(mean.choice, 1 if is_resized else blend.trust(mean.choice))
-    if is_resized and mean.stages and strength < _MOSTLY_UNDONE:
-        # The blend fell back to plain interpolation, and enlarging without the kernel does better.
+    if mean.stages and strength <= (_MOSTLY_UNDONE if is_resized else 0) and not is_quick:
+        # What the blend falls back to is hastily denoised, and merely interpolated.
         sharp = job.with_stages(job.diagnosis.stages.only(set(KINDS) - {"blur"}))
-        return replace(solve(sharp), strength=0.0)
+        return replace(solve(sharp, pilot), strength=0.0)
     return replace(mean, image=image, strength=strength)
 
 
