@@ -51,7 +51,9 @@ def test_bounded_posterior_matches_quadrature(sampler, lower, upper):
     posterior = problem.sample(sampler=sampler, **MANY | {"draws": 9600})
     assert (posterior.draws >= (lower or -np.inf)).all()
     assert (posterior.draws <= (upper or np.inf)).all()
-    expected = quadrature(lambda x: -4 * misfit(x) - (x**2).sum(1), *map(midpoints, lows, highs))
+    expected = quadrature(
+        lambda x: -4 * misfit(x) - (x**2).sum(1), *map(midpoints, lows, highs, strict=True)
+    )
     assert_moments(posterior.draws, *expected)
     rows, targets = np.r_[2 * A, 2**0.5 * np.eye(2)], np.r_[2 * Y, 0, 0]
     mode = optimize.lsq_linear(rows, targets, (lows, highs), tol=1e-12).x

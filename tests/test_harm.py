@@ -177,3 +177,14 @@ def test_the_callers_torch_settings_change_nothing():
     finally:
         torch.set_default_dtype(torch.float32)
     np.testing.assert_array_equal(found, expected)
+
+
+def test_a_part_that_the_kernel_does_not_fit_keeps_the_input():
+    clean = photo("astronaut", 384)
+    y = blurred(clean, hook())
+    y[:, 230:] = blurred(clean, psf.line(25, 70))[:, 230:]
+    y, blur = recorded(y, 0.002), Blur(psf.line(25, 70), estimated=True, log_error_ratio=0.3)
+    result = unmar.restore(y, operator=KnownDamage(frozenset({"blur"}), Damage([blur]))).image
+    wrong, right = np.s_[:, :170], np.s_[:, 290:]
+    assert psnr(result[wrong], clean[wrong]) > psnr(y[wrong], clean[wrong]) - 1
+    assert psnr(result[right], clean[right]) > psnr(y[right], clean[right]) + 3

@@ -41,8 +41,8 @@ def test_one_command_trains_every_network_on_any_folder_and_resumes(
     (began, first), (said, again), (_, longer) = results
     assert [line.split(":")[0] for line in began.splitlines() if "step 2" in line] == [*NETWORKS]
     assert "step" not in said
-    assert all(map(torch.equal, first, again))
-    assert not any(map(torch.equal, first, longer))
+    assert all(map(torch.equal, first, again, strict=True))
+    assert not any(map(torch.equal, first, longer, strict=True))
     assert {path.stem for path in weights.SHIPPED.iterdir()} == {*NETWORKS}
     monkeypatch.setattr(weights, "SHIPPED", tmp_path / "run")
     assert restore(recorded(photo(side=64), 0.05), uncertainty=True).std.min() > 0

@@ -63,7 +63,7 @@ class Batch(NamedTuple):
     usual_errors: Tensor
 
     @classmethod
-    def of(cls, examples: list[Example]) -> "Batch":
+    def of(cls, examples: list[Example]) -> Batch:
         inputs = [Inputs.of(e.x, e.sigma, e.hint) for e in examples]
         truth, weights, usual = [], [], []
         for example in examples:

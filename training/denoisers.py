@@ -33,7 +33,7 @@ class Inputs(NamedTuple):
     is_grey: Tensor
 
     @classmethod
-    def of(cls, x: Tensor, sigma: float, hint: Hint) -> "Inputs":
+    def of(cls, x: Tensor, sigma: float, hint: Hint) -> Inputs:
         """For images that share a hint."""
         count, is_grey = len(x), x.shape[1] == 1
         context = torch.tensor([describe(hint, is_grey)]).to(x, non_blocking=True)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -14,10 +13,8 @@ from training.simulator import Mix, Scenes, Shots, shoot
 from training.simulator.workers import mapped
 from unmar.atomic import replacing
 
-Example = TypeVar("Example")
 
-
-def kept(
+def kept[Example](
     run: Run,
     name: str,
     paths: Sequence[Path],

@@ -67,7 +67,7 @@ class Batch(NamedTuple):
     labels: Tensor
     maps: Tensor
 
-    def turned(self) -> "Batch":
+    def turned(self) -> Batch:
         """Another look at the same files, for less than it costs to make new ones."""
         return self._replace(images=self.images.flip(1, 2).mT, maps=self.maps.flip(2).mT)
 

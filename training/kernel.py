@@ -78,7 +78,9 @@ class Deconvolution:
         # The product's search starts from several kernels, and tries them at several sizes.
         self.state = self.pyramid.enter(scales[0])
         kernels = starts(self.state).kernel
-        self.state = replace(self.state, kernel=kernels[rng.integers(len(kernels), size=count)])
+        self.state = replace(
+            self.state, kernel=kernels[rng.integers(len(kernels), size=count).tolist()]
+        )
         self.sizes = {
             s: rng.choice([1, 1, 1, 1, 1, 1, 1, 0.75, 0.85, 1.2, 1.3, -1]) for s in scales
         }
@@ -188,7 +190,7 @@ def train(run: Run) -> None:
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
         losses = []
-        for slot in rng.permutation(POOL)[:2]:
+        for slot in rng.permutation(POOL)[:2].tolist():
             if slot not in pool or not pool[slot].plan:
                 pool[slot] = Deconvolution(rng, run.scenes(0.3, pages=True), pixels)
                 if rng.random() < 0.5:

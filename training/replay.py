@@ -2,14 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 import numpy as np
 
-Batch = TypeVar("Batch")
 
-
-class Replay(Generic[Batch]):
+class Replay[Batch]:
     """One draw in `uses` makes a new batch. The others repeat one of the last `size`."""
 
     def __init__(

@@ -98,7 +98,7 @@ def train(run: Run) -> None:
     if not run.start:
         inherit(network.sharpen, weights.load(Denoiser, parent))
     network.to(run.device)
-    lpips.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    lpips.to(memory_format=torch.channels_last)
 
     def distance(image: Tensor, truth: Tensor) -> Tensor:
         pair = (x.contiguous(memory_format=torch.channels_last) for x in (image, truth))

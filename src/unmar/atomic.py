@@ -16,7 +16,7 @@ class Access(NamedTuple):
     group: int
 
     @classmethod
-    def of(cls, path: Path) -> "Access":
+    def of(cls, path: Path) -> Access:
         status = path.stat()
         return cls(status.st_mode, status.st_gid)
 

@@ -4,9 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import Event
-from typing import TypeVar
 
-Item = TypeVar("Item")
 Listener = Callable[[str, float], None]
 
 _listener: ContextVar[Listener] = ContextVar("listener", default=lambda task, share: None)
@@ -43,7 +41,7 @@ def checkpoint() -> None:
         raise Stopped
 
 
-def track(items: Sequence[Item], task: str) -> Iterator[Item]:
+def track[Item](items: Sequence[Item], task: str) -> Iterator[Item]:
     listener = _listener.get()
     for index, item in enumerate(items):
         checkpoint()

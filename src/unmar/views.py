@@ -23,7 +23,7 @@ class Display:
     @classmethod
     def of(
         cls, planes: Sequence[np.ndarray], is_photo: bool = True, gap: float | None = None
-    ) -> "Display":
+    ) -> Display:
         """One display for several images, so that they can be compared.
 
         8-bit data, and a photograph that uses its type's range, keep their tones. The rest is

@@ -38,14 +38,12 @@ class Dice:
         return torch.randn(count, channels, height, width, generator=generator, device=device)
 
     def sometimes(
-        self, share: float, change: Callable[["Dice", Tensor], Tensor], x: Tensor
+        self, share: float, change: Callable[[Dice, Tensor], Tensor], x: Tensor
     ) -> Tensor:
         """x, with that share of its images changed."""
         return self.where(self.chance(share), change, x)
 
-    def where(
-        self, chosen: Tensor, change: Callable[["Dice", Tensor], Tensor], x: Tensor
-    ) -> Tensor:
+    def where(self, chosen: Tensor, change: Callable[[Dice, Tensor], Tensor], x: Tensor) -> Tensor:
         """x, with the chosen images changed. The others cost nothing."""
         indices = chosen.flatten().nonzero()[:, 0]
         if not len(indices):

@@ -41,7 +41,8 @@ def screen(rng: Rng, photograph: Image.Image) -> Image.Image:
     if rng.random() < 0.8:
         _write(rng, sheet, ink, int(rng.integers(9, 22)), smooth=rng.random() < 0.55)
     if rng.random() < 0.3:
-        sheet.paste(photograph.reduce(3), tuple(rng.integers(0, SIDE - 100, 2).tolist()))
+        left, top = rng.integers(0, SIDE - 100, 2).tolist()
+        sheet.paste(photograph.reduce(3), (left, top))
     return sheet
 
 

@@ -104,7 +104,7 @@ def stars(rng: Rng, photograph: Image.Image) -> Image.Image:
 def miniature(rng: Rng, photograph: Image.Image) -> Image.Image:
     """A photograph shrunk until its details are single pixels, and repeated."""
     side = int(rng.integers(100, 230))
-    resample = rng.choice([Image.Resampling.LANCZOS, Image.Resampling.BOX])
+    resample = [Image.Resampling.LANCZOS, Image.Resampling.BOX][rng.integers(2)]
     values = np.asarray(photograph.resize((side, side), resample), float)
     values = values + rng.uniform(0, 1) * (values - ndimage.gaussian_filter(values, (2, 2, 0)))
     return picture(np.pad(values, [(0, SIDE - side)] * 2 + [(0, 0)], "symmetric"))

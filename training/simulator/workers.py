@@ -1,14 +1,12 @@
 """Work that is done one picture at a time, spread over processes."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from torch.utils.data import DataLoader
 
-Made = TypeVar("Made")
 
-
-def mapped(make: Callable[[int], Made], count: int, workers: int) -> list[Made]:
+def mapped[Made](make: Callable[[int], Made], count: int, workers: int) -> list[Made]:
     """[make(0), make(1), ...]. Workers are forked, so they share the pictures, and use no GPU."""
     if not workers:
         return [make(index) for index in range(count)]

@@ -40,7 +40,7 @@ class Index:
     failures: dict[str, tuple[str, str]] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, root: Path) -> "Index":
+    def read(cls, root: Path) -> Index:
         """What earlier runs left. If that is absent or damaged, the index starts again."""
         index = cls(root)
         try:
@@ -48,7 +48,7 @@ class Index:
             if stored["format"] == FORMAT_VERSION:
                 failures = {k: (str(name), str(why)) for k, (name, why) in stored["failures"]}
                 return cls(root, set(map(str, stored["folders"])), failures)
-        except (OSError, ValueError, TypeError, LookupError):
+        except OSError, ValueError, TypeError, LookupError:
             pass
         return index
 

@@ -73,7 +73,7 @@ def read(note: Path) -> Entry:
         version = stored.pop("format")
         entry = _READERS[version](**stored)
         return entry if _is_sound(entry) else Entry()
-    except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
+    except OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError:
         return Entry()
 
 

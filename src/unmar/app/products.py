@@ -23,7 +23,7 @@ class Products:
     @classmethod
     def of(
         cls, result: Result, request: Request, source: Path, path: Path, index: Path | None = None
-    ) -> "Products":
+    ) -> Products:
         """The restored image goes to `path`, and the rest beside it.
 
         `index` is the way from there to the index of reports, if there is one.

@@ -29,7 +29,7 @@ class Bounds:
     upper: Tensor
 
     @classmethod
-    def of(cls, pair: Any, grid: Shape) -> "Bounds | None":
+    def of(cls, pair: Any, grid: Shape) -> Bounds | None:
         """From (lower, upper), each a number, an array of shape `grid`, or None for no bound."""
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise InputError("bounds must be a pair (lower, upper), with None for no bound")

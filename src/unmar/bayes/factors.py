@@ -80,7 +80,7 @@ class Factor(ABC):
     def strength_for(self, precision: float) -> float:
         return precision
 
-    def stand_in(self, x: Tensor) -> "Quadratic":
+    def stand_in(self, x: Tensor) -> Quadratic:
         """The linear Gaussian factor that approximates this one near x, (1, *shape)."""
         if self.operator.linear:
             return Quadratic(self.name, self.operator, self.target, self.strength, self.rank)
@@ -143,7 +143,7 @@ class Counts(Factor):
     def slope(self, values: Tensor) -> Tensor:
         return 1 - self._target(values) / (values + self.background).clamp_min(1e-12)
 
-    def stand_in(self, x: Tensor) -> "Quadratic":
+    def stand_in(self, x: Tensor) -> Quadratic:
         # Given y counts alone, the rate has mean and variance y + 1.
         rates = self._target(x) + 1
         plain = Factor.stand_in(replace(self, target=rates - self.background), x)

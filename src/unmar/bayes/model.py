@@ -25,7 +25,7 @@ class State:
 
     x: Tensor
     strengths: Tensor
-    models: Sequence["Model"] = ()
+    models: Sequence[Model] = ()
 
 
 @dataclass(frozen=True)

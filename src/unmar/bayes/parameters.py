@@ -96,7 +96,7 @@ class Family:
             return replace(model, normal=factorised(roots, normal.shape, model.weights))
         return replace(model, normal=normal.with_roots(roots[: len(factors)]))
 
-    def completed(self, state: State, noise: Tensor) -> "Family":
+    def completed(self, state: State, noise: Tensor) -> Family:
         """For a chain whose blur has an unknown boundary: the family of circular blur of the whole
         canvas, with data beyond the frame drawn given x, from white `noise` shaped like it."""
         model, target = state.models[0], state.models[0].factors[0].target

@@ -73,7 +73,7 @@ class Posterior:
         )
         return lower, upper
 
-    def part(self, name: str) -> "Posterior":
+    def part(self, name: str) -> Posterior:
         """The posterior of one named part of x."""
         if name not in self.parts:
             raise InputError(f"no part is called {name!r}; there are {list(self.parts)}")
@@ -128,7 +128,7 @@ class Posterior:
     def converged(self) -> bool:
         return not self.problems
 
-    def to_arviz(self) -> "DataTree":
+    def to_arviz(self) -> DataTree:
         """The kept draws as the xarray DataTree that ArviZ takes."""
         xarray = require("xarray", "arviz")
         parts = {name: self.part(name).draws for name in self.parts} or {"x": self.draws}
@@ -143,7 +143,7 @@ class Posterior:
         coordinates = {"chain": range(self.draws.shape[0]), "draw": range(self.draws.shape[1])}
         return xarray.DataTree.from_dict({"posterior": xarray.Dataset(variables, coordinates)})
 
-    def plot(self, data: Any = None, truth: Any = None, level: float = 0.95) -> "Figure":
+    def plot(self, data: Any = None, truth: Any = None, level: float = 0.95) -> Figure:
         """Panels of the truth and the data if given, the mean, and the width of the interval."""
         from unmar.bayes.figures import panels
 
@@ -170,7 +170,7 @@ class Posterior:
             np.savez(file, unmar_posterior=json.dumps(about), **arrays)
 
     @classmethod
-    def load(cls, path: Path | str) -> "Posterior":
+    def load(cls, path: Path | str) -> Posterior:
         """Read what `save` wrote, as NumPy arrays."""
         try:
             with np.load(path, allow_pickle=False) as stored:

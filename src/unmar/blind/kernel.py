@@ -146,7 +146,8 @@ def weighed(kernel: np.ndarray, region: Tensor, noise: float) -> Estimate:
     state = Pyramid(region, region.new_tensor(noise), max(kernel.shape) // 2 + 1).enter(1)
     none, found = implausibility(_with_kernels(state, [_DOT, kernel])).T
     shape = float(softest_fit(state, min(psf.spread(kernel))) - found[0])
-    return Estimate(kernel, *(none - found).tolist(), shape, _RIVAL_LOG_ERROR_RATIO, traced=True)
+    spectral, sparsity = (none - found).tolist()
+    return Estimate(kernel, spectral, sparsity, shape, _RIVAL_LOG_ERROR_RATIO, traced=True)
 
 
 def _searched(pyramid: Pyramid, arcs: int = 0) -> DeconvolutionState:

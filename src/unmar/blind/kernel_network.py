@@ -32,7 +32,7 @@ class DeconvolutionState:
     # filter: the old and the new kernel's over the true one's, and the new one's over no filter's.
     log_errors: Tensor | None = None
 
-    def select(self, indices: Tensor) -> "DeconvolutionState":
+    def select(self, indices: Tensor) -> DeconvolutionState:
         parts = self.blurred, self.noise, self.sharp, self.kernel
         blurred, noise, sharp, kernel = (part[indices] for part in parts)
         log_errors = None if self.log_errors is None else self.log_errors[indices]

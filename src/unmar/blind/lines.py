@@ -37,7 +37,7 @@ class LineNetwork(nn.Module):
         )
         self.tail = nn.Conv2d(16, 1, 3, padding=1)
         self.register_buffer("usual", torch.zeros(_LAGS, _LAGS))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, patches: Tensor) -> Tensor:
         patches = patches - patches.mean((2, 3), keepdim=True)

@@ -21,7 +21,7 @@ class Patches:
     frame: tuple[int, ...]
 
     @classmethod
-    def over(cls, frame: tuple[int, ...], side: int, most: int) -> "Patches":
+    def over(cls, frame: tuple[int, ...], side: int, most: int) -> Patches:
         """As many as fit with little overlap, and at most `most` each way."""
         counts = [min(max(round(n / side + 0.3), 2), most) for n in frame]
         tops, lefts = (

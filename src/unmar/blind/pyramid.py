@@ -65,4 +65,4 @@ def magnified(kernel: Tensor, zoom: float) -> Tensor:
 def squared(kernels: list[np.ndarray], size: int) -> Tensor:
     """(count, 1, size, size): each kernel in the middle of a square that is at least as large."""
     margins = [[((size - n) // 2, (size - n + 1) // 2) for n in k.shape] for k in kernels]
-    return torch.from_numpy(np.stack(list(map(np.pad, kernels, margins))))[:, None]
+    return torch.from_numpy(np.stack(list(map(np.pad, kernels, margins, strict=True))))[:, None]

@@ -34,7 +34,7 @@ class Sweep:
     softness: Tensor
 
     @classmethod
-    def steady(cls, motion: Tensor, arm: float) -> "Sweep":
+    def steady(cls, motion: Tensor, arm: float) -> Sweep:
         """From the whole shift down, shift across and roll."""
         return cls(F.pad(motion[None] / 2, (0, 0, 0, _DEGREE - 1)), arm, torch.tensor(0.5))
 
@@ -65,7 +65,7 @@ class Sweep:
         kernels = self.kernels(torch.cartesian_prod(*lattice), 2 * self.radius(frame) + 1)
         return kernels[:, 0].unflatten(0, counts)
 
-    def fitted(self, kernels: Tensor, certainty: Tensor, places: Tensor, prior: Tensor) -> "Sweep":
+    def fitted(self, kernels: Tensor, certainty: Tensor, places: Tensor, prior: Tensor) -> Sweep:
         """The sweep that is nearest to these kernels, where each frequency has its certainty,
         and whose path stays near the `prior` one."""
         size = certainty.shape[1]

@@ -76,7 +76,7 @@ class Blur(Stage):
         """For blur that varies over the frame, its kernels: (rows, columns, height, width)."""
         return None
 
-    def central(self) -> "Blur":
+    def central(self) -> Blur:
         """The kernel in the middle alone, which is tied to no frame."""
         return Blur(**{each.name: getattr(self, each.name) for each in fields(Blur)})
 

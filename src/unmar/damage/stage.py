@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from torch import Tensor
 
@@ -56,9 +56,6 @@ class Stage(ABC):
         return before
 
 
-S = TypeVar("S", bound=Stage)
-
-
 class Damage(tuple[Stage, ...]):
     """Stages in the order in which they happened. Calling it damages an image."""
 
@@ -93,19 +90,19 @@ class Damage(tuple[Stage, ...]):
         return reach
 
     @property
-    def effective(self) -> "Damage":
+    def effective(self) -> Damage:
         return Damage(stage for stage in self if stage.is_effective)
 
-    def find(self, stage_type: type[S]) -> S | None:
+    def find[S: Stage](self, stage_type: type[S]) -> S | None:
         return next((stage for stage in self if isinstance(stage, stage_type)), None)
 
-    def only(self, kinds: Collection[str]) -> "Damage":
+    def only(self, kinds: Collection[str]) -> Damage:
         return Damage(stage for stage in self if stage.kind in kinds)
 
-    def updated(self, *stages: Stage) -> "Damage":
+    def updated(self, *stages: Stage) -> Damage:
         """With each of these in place of the stage of its type."""
         new = {type(stage): stage for stage in stages}
         return Damage(new.get(type(stage), stage) for stage in self)
 
-    def cropped(self, window: Window) -> "Damage":
+    def cropped(self, window: Window) -> Damage:
         return Damage(stage.cropped(window) for stage in self)

@@ -67,7 +67,7 @@ class Subject:
     is_enlarged: bool = False
     is_resized: bool = False
 
-    def reduced(self, times: int) -> "Subject":
+    def reduced(self, times: int) -> Subject:
         if times == 1:
             return self
         noise = Noise(self.noise.as_white / times)

@@ -19,7 +19,7 @@ class Box(NamedTuple):
     height: int
 
     @classmethod
-    def of(cls, marked: np.ndarray) -> "Box":
+    def of(cls, marked: np.ndarray) -> Box:
         """The smallest box that holds every true value."""
         columns, rows = (np.flatnonzero(marked.any(axis))[[0, -1]].tolist() for axis in (0, 1))
         return cls(columns[0], rows[0], columns[1] + 1 - columns[0], rows[1] + 1 - rows[0])

@@ -31,24 +31,24 @@ class KnownDamage:
             return inf
         return evidence if self.kinds is None or kind in self.open else -inf
 
-    def adding(self, kinds: frozenset[str]) -> "KnownDamage":
+    def adding(self, kinds: frozenset[str]) -> KnownDamage:
         """With these kinds stated too. Whatever was to be sought still is."""
         if self.kinds is None and kinds:
             return replace(self, kinds=kinds, open=frozenset(KINDS) - kinds)
         return replace(self, kinds=self.kinds | kinds) if self.kinds is not None else self
 
-    def without(self, kind: str) -> "KnownDamage":
+    def without(self, kind: str) -> KnownDamage:
         """With that kind ruled out, unless a stage implies it, and the others as they were."""
         others = frozenset(KINDS) - {kind}
         sought = others if self.kinds is None else self.open & others
         kinds = others & (self.kinds or frozenset())
         return replace(self, kinds=kinds, open=sought)
 
-    def only(self, kind: str) -> "KnownDamage":
+    def only(self, kind: str) -> KnownDamage:
         """With that kind as it was, and the others ruled out."""
         return reduce(KnownDamage.without, set(KINDS) - {kind}, self)
 
-    def leaving_open(self, kind: str) -> "KnownDamage":
+    def leaving_open(self, kind: str) -> KnownDamage:
         """If the kind was stated, it is now only sought, and need not be found."""
         if self.kinds is None or kind not in self.kinds:
             return self
@@ -119,7 +119,7 @@ class Diagnosis:
         """True where pixels were recorded, on the device of `like`; None if all were."""
         return missing.known(like) if (missing := self.stages.find(Missing)) else None
 
-    def cropped(self, window: Window) -> "Diagnosis":
+    def cropped(self, window: Window) -> Diagnosis:
         return replace(self, stages=self.stages.cropped(window))
 
 

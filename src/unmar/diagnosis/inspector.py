@@ -55,7 +55,7 @@ class Inspector(nn.Module):
         self.second = nn.Sequential(nn.SiLU(), nn.Linear(_HIDDEN, _HIDDEN), nn.SiLU())
         self.tail = nn.Linear(2 * _HIDDEN, len(Impression._fields))
         self.local = nn.Linear(_POOLED, len(Impression._fields))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, image: Tensor, filled: Tensor) -> tuple[Tensor, list[Tensor]]:
         """From (count, 3, height, width) and the share of each that was filled in: (count, 7), and

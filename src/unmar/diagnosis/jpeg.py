@@ -133,7 +133,7 @@ def _counts(plane: Tensor, frequencies: list[int]) -> Tensor:
     blocks = blocks[blocks[:, 0].isfinite()]
     # A ramp or a repeated glyph is one piece of evidence, however often and however bright.
     fingerprints = (blocks[:, 1:] @ torch.linspace(1, 2, 63)).numpy().round(2)
-    distinct = blocks[np.unique(fingerprints, return_index=True)[1]]
+    distinct = blocks[torch.from_numpy(np.unique(fingerprints, return_index=True)[1])]
     bins = distinct[:, frequencies].abs().round().long().clamp_max(_BINS - 1)
     bins += _BINS * torch.arange(len(frequencies))
     return bins.flatten().bincount(minlength=_BINS * len(frequencies)).reshape(-1, _BINS).float()

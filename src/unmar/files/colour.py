@@ -6,6 +6,7 @@ Code points are those of ITU-T H.273, which PNG's cICP chunk, HEIC and AVIF shar
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import Literal
 
 import imagecodecs
 import numpy as np
@@ -99,8 +100,7 @@ def converted(pixels: np.ndarray, source: bytes, target: bytes, dtype: type) -> 
     )
 
 
-def named(name: str) -> bytes:
-    """The profile "srgb" or "adobergb"."""
+def named(name: Literal["srgb", "adobergb"]) -> bytes:
     return _undated(imagecodecs.cms_profile(name))
 
 

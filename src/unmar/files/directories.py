@@ -30,7 +30,7 @@ class Tag:
     entry: int = 0
 
     @classmethod
-    def of(cls, kind: int, values: Any) -> "Tag":
+    def of(cls, kind: int, values: Any) -> Tag:
         return cls(kind, np.array(values, _TYPES[kind]).ravel())
 
     @property
@@ -39,7 +39,7 @@ class Tag:
         is_whole = self.kind not in (ASCII, RATIONAL, SIGNED_RATIONAL, 11, DOUBLE)
         return int(self.values[0]) if is_whole and self.values.size else None
 
-    def detached(self) -> "Tag":
+    def detached(self) -> Tag:
         """A copy for another file."""
         return replace(self, values=np.array(self.values), at=None)
 

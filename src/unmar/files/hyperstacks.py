@@ -28,7 +28,7 @@ class Hyperstack:
     resolution: tuple[float, float] | None = None
     shape: tuple[int, ...] = ()
 
-    def stripped(self) -> "Hyperstack":
+    def stripped(self) -> Hyperstack:
         """Only the axes and the size of the pixels."""
         if self.dialect == "ome":
             return replace(self, text=ome.stripped(self.text))

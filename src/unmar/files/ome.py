@@ -34,7 +34,7 @@ def read(text: bytes, count: int) -> tuple[bytes, list[Place]] | None:
         if root.hasAttribute("UUID"):
             root.removeAttribute("UUID")
         return _serialised(root), [places[page] for page in range(count)]
-    except (ExpatError, LookupError, ValueError):
+    except ExpatError, LookupError, ValueError:
         return None
 
 

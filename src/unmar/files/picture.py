@@ -67,7 +67,7 @@ class TiffLayout:
     mask: np.ndarray | None = None
     tags: dict[int, Tag] = field(default_factory=dict)
     shape: tuple[int, ...] | None = None
-    hyperstack: "Hyperstack | None" = None
+    hyperstack: Hyperstack | None = None
 
     def mask_for(self, shape: tuple[int, ...]) -> np.ndarray | None:
         return None if self.mask is None else stretched(self.mask, shape)
@@ -105,11 +105,11 @@ class Metadata:
     std: np.ndarray | None = None
     history: tuple[str, ...] = ()
 
-    def restored(self, scale: float) -> "Metadata":
+    def restored(self, scale: float) -> Metadata:
         dpi = self.dpi and (scale * self.dpi[0], scale * self.dpi[1])
         return replace(self, compression=None, variance=None, dpi=dpi, scale=self.scale * scale)
 
-    def stripped(self) -> "Metadata":
+    def stripped(self) -> Metadata:
         """Only what is needed to show and measure the pixels: nothing of who, where or when."""
         tiff = replace(self.tiff, tags={})
         return replace(self, exif=None, xmp=None, iptc=None, texts={}, fits=None, tiff=tiff)
@@ -128,21 +128,21 @@ class Picture:
 
     pixels: np.ndarray
     metadata: Metadata = field(default_factory=Metadata)
-    rest: tuple["Picture", ...] = ()
+    rest: tuple[Picture, ...] = ()
 
     @property
-    def pages(self) -> list["Picture"]:
+    def pages(self) -> list[Picture]:
         return [replace(self, rest=()), *self.rest]
 
     @property
     def channels(self) -> int:
         return np.atleast_3d(self.pixels).shape[2]
 
-    def with_metadata(self, change: Callable[["Picture"], Metadata]) -> "Picture":
+    def with_metadata(self, change: Callable[[Picture], Metadata]) -> Picture:
         """The picture with `change(page)` as the metadata of each page."""
         return stacked([replace(page, metadata=change(page)) for page in self.pages])
 
-    def stripped(self) -> "Picture":
+    def stripped(self) -> Picture:
         stack = self.metadata.tiff.hyperstack
         stack = stack and stack.stripped()
 
@@ -152,7 +152,7 @@ class Picture:
 
         return self.with_metadata(bare)
 
-    def map_of(self, planes: Sequence[np.ndarray]) -> "Picture":
+    def map_of(self, planes: Sequence[np.ndarray]) -> Picture:
         """Other values for each page, with nothing of the metadata but the axes and pixel size."""
         pages = []
         for page, plane in zip(self.stripped().pages, planes, strict=True):

@@ -89,7 +89,7 @@ def write_to(file: BinaryIO, path: Path, picture: Picture) -> None:
         picture = replace(picture, pixels=picture.pixels.reshape(picture.pixels.shape[:2]))
     try:
         kind.write(file, picture.with_metadata(_fitted))
-    except (InputError, OSError, MemoryError):
+    except InputError, OSError, MemoryError:
         raise
     except Exception as error:  # Each encoder has its own exceptions for metadata that it rejects.
         raise InputError(f"cannot be written as {kind.name}: {error}") from None

@@ -34,7 +34,7 @@ def shaped_psf(spec: str, rng: np.random.Generator) -> np.ndarray:
         return trimmed(makers[name](*map(float, numbers.split(",") if numbers else ())))
     except InputError:
         raise
-    except (KeyError, TypeError, ValueError, OverflowError):
+    except KeyError, TypeError, ValueError, OverflowError:
         raise InputError(
             f"cannot read the shape {spec}; use disc:RADIUS, line:LENGTH[,ANGLE], gaussian:STD, "
             "moffat:WIDTH[,BETA] or shake[:SIZE[,INTENSITY]]"

@@ -64,7 +64,7 @@ def _box(numbers: Sequence[int | str]) -> Box:
         x, y, width, height = values = [float(number) for number in numbers]
         if all(value.is_integer() for value in values) and min(x, y, width - 1, height - 1) >= 0:
             return Box(*map(int, values))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise InputError(
         f"cannot read the region {','.join(map(str, numbers))}; give X,Y,W,H in whole pixels "

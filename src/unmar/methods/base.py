@@ -48,10 +48,10 @@ class Job:
             blur and blur.can_be_refitted and not (is_resized or self.known.stages.find(Blur))
         )
 
-    def with_stages(self, stages: Damage) -> "Job":
+    def with_stages(self, stages: Damage) -> Job:
         return replace(self, diagnosis=replace(self.diagnosis, stages=stages))
 
-    def cropped(self, window: Window) -> "Job":
+    def cropped(self, window: Window) -> Job:
         """The same job for a part of the image, beyond which the scene goes on."""
         image, diagnosis = self.image[(..., *window)], self.diagnosis.cropped(window)
         known = replace(self.known, boundary="unknown")
@@ -83,7 +83,7 @@ class Restored:
     draws: list[Tensor] = field(default_factory=list)
     history: list[Snapshot] = field(default_factory=list)
 
-    def resized(self, shape: Sequence[int]) -> "Restored":
+    def resized(self, shape: Sequence[int]) -> Restored:
         """A scale that is not whole is reached by shrinking the result of the next one above."""
         sharp, smooth = (Resize(self.image.shape[-2:], shape, f) for f in ("lanczos", "bilinear"))
         image, draws = sharp(self.image), list(map(sharp, self.draws))
@@ -94,7 +94,7 @@ class Restored:
         }
         return replace(self, image=image, uncertainty=maps, draws=draws)
 
-    def changed(self, change: Callable[[Tensor], Tensor]) -> "Restored":
+    def changed(self, change: Callable[[Tensor], Tensor]) -> Restored:
         """With the image and the draws changed to taste.
 
         The truth is where it was, so the intervals stay, and only widen to hold the new image.
@@ -108,13 +108,13 @@ class Restored:
             }
         return replace(self, image=image, uncertainty=maps, draws=list(map(change, self.draws)))
 
-    def copied(self) -> "Restored":
+    def copied(self) -> Restored:
         """With tensors that it shares with nothing, so that it can be pasted into."""
         maps = {name: x.clone() for name, x in self.uncertainty.items()}
         draws = [draw.clone() for draw in self.draws]
         return replace(self, image=self.image.clone(), uncertainty=maps, draws=draws)
 
-    def paste(self, part: "Restored", window: Window, weight: np.ndarray, scale: int) -> None:
+    def paste(self, part: Restored, window: Window, weight: np.ndarray, scale: int) -> None:
         """Blend a part's result in. Its window and weights are in the input's pixels."""
         rows, columns, share = self._place(window, weight, scale)
         pairs = [(x, part.uncertainty[name]) for name, x in self.uncertainty.items()]
@@ -122,7 +122,7 @@ class Restored:
         for whole, piece in pairs:
             whole[..., rows, columns].lerp_(piece, share)
 
-    def widen(self, part: "Restored", window: Window, where: np.ndarray, scale: int) -> None:
+    def widen(self, part: Restored, window: Window, where: np.ndarray, scale: int) -> None:
         """Let the intervals hold those of a part's result too, in some pixels of its window."""
         rows, columns, share = self._place(window, where, scale)
         for name, piece in part.uncertainty.items():

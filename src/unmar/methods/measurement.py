@@ -33,7 +33,7 @@ class Measurement:
     enlargement: Enlargement | None
 
     @classmethod
-    def of(cls, diagnosis: Diagnosis, y: Tensor, noise: float) -> "Measurement":
+    def of(cls, diagnosis: Diagnosis, y: Tensor, noise: float) -> Measurement:
         """An enlarged image is replaced by the samples that it was made from."""
         scale, stages = diagnosis.scale, diagnosis.stages.effective.only({"blur", "missing"})
         y = missing.filled(y) if (missing := stages.find(Missing)) else y
@@ -70,7 +70,7 @@ class Measurement:
     def is_resized(self) -> bool:
         return self.shape != tuple(self.y.shape[-2:])
 
-    def refitted(self, data: Tensor, x: Tensor) -> "Measurement":
+    def refitted(self, data: Tensor, x: Tensor) -> Measurement:
         """With each stage's parameters estimated again from the canvas x."""
         stages = (stage.refitted(data, self.frame(x), self.noise) for stage in self.stages)
         return replace(self, stages=Damage(stages))
@@ -90,7 +90,7 @@ class Measurement:
         """The output's part of the canvas."""
         return x[last_axes(slice(m, m + n) for m, n in zip(self._margins, self.shape, strict=True))]
 
-    def sample(self, size: int) -> "Measurement":
+    def sample(self, size: int) -> Measurement:
         """The same kind of measurement on the busiest window of y, for choosing parameters."""
         size = max(size, 2 * ceil(self.stages.reach))
         if max(self.y.shape[-2:]) <= size:

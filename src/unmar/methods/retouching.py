@@ -19,8 +19,6 @@ _FILL_ERROR = 0.25
 _OPAQUE = 0.06
 # Where the network gives a mark lower log odds than this, it knows nothing of why pixels were lost.
 _UNSEEN = -4
-# The log odds that a pixel gains by being part of a mark that was found.
-_DECIDED = 1
 # Grain is borrowed from the first of these steps that leads out of the marks.
 _STEPS = (7, 5), (-5, 7), (-7, -5), (5, -7), (23, 17), (-17, 23), (-23, -17), (17, -23)
 
@@ -37,7 +35,7 @@ def retouched(job: Job, restored: Restored) -> Restored:
     spoilt = missing.filled((y - fill).square().mean(1, keepdim=True))
     variance = error.square() + 4 * F.avg_pool2d(spoilt, 5, 1, 2)
     trust = _FILL_ERROR**2 / (_FILL_ERROR**2 + variance) * (~known & (log_odds > _UNSEEN))
-    image = fill.lerp(y - (log_odds + _DECIDED).sigmoid() * veil, trust)
+    image = fill.lerp(y - log_odds.sigmoid() * veil, trust)
     shown = trust * _OPAQUE**2 / (_OPAQUE**2 + variance)
     image = image + _grain(fill, known, job.diagnosis.noise.std) * (1 - shown.square()).sqrt()
     maps = restored.uncertainty

@@ -61,7 +61,7 @@ class UNet(nn.Module):
         self.tail = nn.Conv2d(widths[0], 4 * outputs, 3, padding=1)
         for parameter in self.tail.parameters():
             nn.init.zeros_(parameter)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, inputs: Tensor, embedding: Tensor) -> Tensor:
         return self.with_features(inputs, embedding)[0]

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -15,8 +15,6 @@ from unmar.errors import InputError
 
 FORMAT_VERSION = 2
 SHIPPED = Path(__file__).parent / "trained"
-
-Module = TypeVar("Module", bound=nn.Module)
 
 
 def save(network: nn.Module, path: Path, **arguments: Any) -> None:
@@ -36,7 +34,7 @@ def describe(path: Path) -> dict[str, Any]:
         raise InputError(f"cannot read the weights in {path}: {error}") from None
 
 
-def load(build: Callable[..., Module], path: Path) -> Module:
+def load[Module: nn.Module](build: Callable[..., Module], path: Path) -> Module:
     """Rebuild a saved network, ready for inference."""
     about = describe(path)
     if about.get("network") != build.__name__:
@@ -65,7 +63,7 @@ def _from_version_1(arguments: dict[str, Any], tensors: dict[str, torch.Tensor])
         tensors["embed_context.weight"] = nn.functional.pad(weight, (0, 10 - weight.shape[1]))
 
 
-def shipped(build: Callable[..., Module], name: str) -> Module:
+def shipped[Module: nn.Module](build: Callable[..., Module], name: str) -> Module:
     """One of the package's own networks, which is loaded once."""
     path = SHIPPED / f"{name}.safetensors"
     return _loaded(build, path, path.stat().st_mtime_ns)  # type: ignore[return-value]

@@ -89,7 +89,7 @@ class Matrix(Operator):
     def _adjoint(self, y: Tensor) -> Tensor:
         try:
             return _product(self._matrix.T, y, self.output_shape, self.input_shape)
-        except (NotImplementedError, TypeError):
+        except NotImplementedError, TypeError:
             raise InputError("the LinearOperator has no adjoint; give it an rmatvec") from None
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +12,6 @@ from torch import Tensor
 
 from unmar.errors import InputError
 
-Array = TypeVar("Array", np.ndarray, Tensor)
 Shape = tuple[int, ...]
 _NATIVE = torch.float32, torch.float64
 
@@ -38,7 +37,9 @@ def last_axes(slices: Iterable[slice]) -> Any:
     return (..., *slices)
 
 
-def keeping_type(function: Callable[[Tensor], Tensor], values: Array) -> Array:
+def keeping_type[Array: (np.ndarray, Tensor)](
+    function: Callable[[Tensor], Tensor], values: Array
+) -> Array:
     """Apply a function of tensors: NumPy in gives NumPy out, and a float type is kept."""
     if isinstance(values, Tensor) and values.dtype in _NATIVE:
         return function(values)
@@ -61,11 +62,11 @@ class Operator(ABC):
         if not self.input_shape or min(*self.input_shape, *self.output_shape) < 1:
             raise InputError(f"a shape needs positive sizes, not {self.input_shape}")
 
-    def __call__(self, x: Array) -> Array:
+    def __call__[Array: (np.ndarray, Tensor)](self, x: Array) -> Array:
         _check_shape(x, self.input_shape)
         return keeping_type(self._forward, x)
 
-    def adjoint(self, y: Array) -> Array:
+    def adjoint[Array: (np.ndarray, Tensor)](self, y: Array) -> Array:
         """The transpose: <A x, y> = <x, A.adjoint(y)>. Only linear operators have one."""
         _check_shape(y, self.output_shape)
         return keeping_type(self._adjoint, y)
@@ -75,7 +76,7 @@ class Operator(ABC):
         weight = self._adjoint(y.new_ones(self.output_shape))
         return self._adjoint(y) / weight.clamp_min(1e-3 * float(weight.max()))
 
-    def linearised(self, x: Tensor) -> "Operator":
+    def linearised(self, x: Tensor) -> Operator:
         """The derivative at x, which for a linear operator is itself."""
         return self
 

@@ -31,7 +31,7 @@ def quality_tables(quality: int) -> np.ndarray:
         raise InputError(f"JPEG quality must be a whole number from 1 to 100, not {quality}")
     stream = io.BytesIO()
     Image.new("RGB", (8, 8)).save(stream, "JPEG", quality=int(quality))
-    tables = np.reshape(list(Image.open(stream).quantization.values()), (2, 8, 8))  # type: ignore[attr-defined]
+    tables = np.array([*Image.open(stream).quantization.values()]).reshape(2, 8, 8)  # type: ignore[attr-defined]
     tables.flags.writeable = False
     return tables
 

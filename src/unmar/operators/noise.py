@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from unmar.errors import InputError
-from unmar.operators.base import Array, keeping_type
+from unmar.operators.base import keeping_type
 
 Seed = int | np.random.Generator
 
 
-def gaussian(image: Array, std: float, seed: Seed = 0) -> Array:
+def gaussian[Array: (np.ndarray, Tensor)](image: Array, std: float, seed: Seed = 0) -> Array:
     """image + N(0, std^2), independently for each value."""
     if not 0 <= std < inf:
         raise InputError(f"the noise level must be zero or more, not {std}")
@@ -20,7 +20,7 @@ def gaussian(image: Array, std: float, seed: Seed = 0) -> Array:
     return keeping_type(lambda x: x + std * draws.to(x), image)
 
 
-def poisson(image: Array, peak: float, seed: Seed = 0) -> Array:
+def poisson[Array: (np.ndarray, Tensor)](image: Array, peak: float, seed: Seed = 0) -> Array:
     """Poisson(peak * image) / peak: photon noise when white is `peak` photons."""
     if not 0 < peak <= 1e15:
         raise InputError(f"the photon count must be above 0 and at most 1e15, not {peak}")
@@ -32,7 +32,7 @@ def poisson(image: Array, peak: float, seed: Seed = 0) -> Array:
     return keeping_type(count, image)
 
 
-def quantised(image: Array, bits: int) -> Array:
+def quantised[Array: (np.ndarray, Tensor)](image: Array, bits: int) -> Array:
     """Round to 2^bits levels from 0 to 1. The error's standard deviation is a step / sqrt 12."""
     if not 1 <= bits <= 32:
         raise InputError(f"the number of bits must be from 1 to 32, not {bits}")

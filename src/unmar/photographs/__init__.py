@@ -64,7 +64,7 @@ class _Case:
     strokes: np.ndarray | None
 
     @classmethod
-    def of(cls, picture: files.Picture, options: Options) -> "_Case":
+    def of(cls, picture: files.Picture, options: Options) -> _Case:
         page = Page.of(picture, options.device)
         known, painted = known_damage(page.image, page.encoding, options)
         inside, strokes = inputs.inside(options.region, page.shape), painted

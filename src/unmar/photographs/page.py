@@ -29,7 +29,7 @@ class Page:
     extreme: np.ndarray | None
 
     @classmethod
-    def of(cls, picture: files.Picture, device: torch.device) -> "Page":
+    def of(cls, picture: files.Picture, device: torch.device) -> Page:
         pixels, extreme = _tamed(picture.pixels)
         image, encoding = encode(pixels, picture.metadata)
         image, hidden = image.to(device), encoding.hidden

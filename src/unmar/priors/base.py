@@ -27,7 +27,7 @@ class Hint:
     is_quick: bool = False
 
     @classmethod
-    def of_camera(cls, x: Tensor, grain: float, jpeg_error: float) -> "Hint":
+    def of_camera(cls, x: Tensor, grain: float, jpeg_error: float) -> Hint:
         """For a camera's noise in x, and the typical error of any JPEG compression after it."""
         kinds = frozenset({"jpeg"} if jpeg_error else ())
         return cls(torch.zeros_like(x), kinds, jpeg_error, grain=grain)

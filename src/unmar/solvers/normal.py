@@ -143,7 +143,7 @@ class NormalEquations:
         values = np.linalg.eigvalsh(np.diag(middle) + np.diag(beside[1:], -1))
         return max(float(values[0]), 1e-12), float(values[-1])
 
-    def with_roots(self, roots: Sequence[Operator]) -> "NormalEquations":
+    def with_roots(self, roots: Sequence[Operator]) -> NormalEquations:
         """With these in place of the first few roots, in the same basis."""
         kept = slice(len(roots), None)
         if self.blur is not None and (blur := _unknown_border(roots[0])):

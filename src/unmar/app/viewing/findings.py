@@ -54,7 +54,7 @@ class Findings:
     method: str
 
     @classmethod
-    def of(cls, result: Result, gallery: Gallery) -> "Findings":
+    def of(cls, result: Result, gallery: Gallery) -> Findings:
         first, unit = (result.pages or (result,))[0], wording.Unit.of(result)
         residual = frames.upright(first.residual(_EVIDENCE_SIDE), first.source)
         likely = [c for c in first.candidates[:_MOST_CANDIDATES] if c.probability >= 0.005]

@@ -54,7 +54,7 @@ class Unit:
     factor: float
 
     @classmethod
-    def of(cls, result: Result) -> "Unit":
+    def of(cls, result: Result) -> Unit:
         dtype = result.source.pixels.dtype
         factor = 255 if dtype.kind == "b" else range_of(dtype)[1]
         if result.content == "photo" and dtype.kind != "f":

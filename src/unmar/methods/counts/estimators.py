@@ -33,7 +33,7 @@ class Counts:
     psf: np.ndarray | None = None
     weights: Tensor | None = None
 
-    def cropped(self, window: tuple[Any, ...]) -> "Counts":
+    def cropped(self, window: tuple[Any, ...]) -> Counts:
         weights = None if self.weights is None else self.weights[window]
         return replace(self, values=self.values[window], weights=weights)
 

@@ -40,7 +40,7 @@ class PoissonGaussian:
     def at(self, values: np.ndarray) -> np.ndarray:
         return np.maximum(self.variance + self.slope * (values - self.level), 0)
 
-    def countable(self, low: float, high: float) -> "PoissonGaussian":
+    def countable(self, low: float, high: float) -> PoissonGaussian:
         """Nearly the same noise, with a finite `zero` that is not above values from low to high.
 
         Gaussian noise is the limit of many photons on a large pedestal.
@@ -91,7 +91,7 @@ class Blocks:
     power: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Blocks":
+    def of(cls, values: np.ndarray) -> Blocks:
         """Of planes (..., height, width). Blocks that are flat or hold a NaN are left out."""
         if min(values.shape[-2:]) < _SIDE:
             return cls(np.zeros(0), np.zeros((3, 0)))

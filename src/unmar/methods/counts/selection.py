@@ -37,7 +37,7 @@ class Split:
     held_out: Tensor
 
     @classmethod
-    def of(cls, counts: Counts, generator: torch.Generator) -> "Split":
+    def of(cls, counts: Counts, generator: torch.Generator) -> Split:
         """Binomial thinning. Each pixel takes the same random numbers, whatever the others hold."""
         photons = counts.values.cpu() / counts.dispersion.cpu()
         whole = photons.round().clamp_min(0)

@@ -38,7 +38,7 @@ class Model:
     is_quick: bool = False
 
     @classmethod
-    def of(cls, seen: Measurement, is_processed: bool) -> "Model":
+    def of(cls, seen: Measurement, is_processed: bool) -> Model:
         """After a camera has sharpened and compressed a picture, not even the true kernel fits."""
         return cls(
             seen, _USUAL_MISFIT if seen.blur and (seen.blur.estimated or is_processed) else 0
@@ -60,7 +60,7 @@ class Model:
         sigmas = enumerate(self.observation.sigmas())
         return [Step(sigma, index in refits, index in measures) for index, sigma in sigmas]
 
-    def refitted(self, x: Tensor) -> "Model":
+    def refitted(self, x: Tensor) -> Model:
         return replace(self, seen=self.seen.refitted(*self.observation.for_refitting(x)))
 
     def unexplained(self, residual: Tensor) -> float:
@@ -68,7 +68,7 @@ class Model:
         power = 9 * F.avg_pool2d(residual.mean(1), 3, ceil_mode=True).square().mean()
         return float((power - self.seen.noise**2 / residual.shape[1]).relu().sqrt())
 
-    def with_measured_misfit(self, x: Tensor) -> "Model":
+    def with_measured_misfit(self, x: Tensor) -> Model:
         excess = self.unexplained(self.observation.residual(x))
         # The residual also holds texture that the prior removed, so it is believed only halfway.
         misfit = (excess * _USUAL_MISFIT) ** 0.5

@@ -49,7 +49,7 @@ class Hypothesis(ABC):
     @abstractmethod
     def refitted(
         self, x: Tensor, noise: float, settings: Settings, rng: np.random.Generator
-    ) -> "Hypothesis": ...
+    ) -> Hypothesis: ...
 
     @abstractmethod
     def conclusion(self, x: Tensor) -> tuple[Tensor, Damage]:

@@ -102,7 +102,7 @@ class Linear(Hypothesis):
             raise InputError("the kernel diverged; use a smaller step or a larger noise level")
         return self._with_kernel(kernel[0, 0].double().cpu().numpy())
 
-    def _with_kernel(self, kernel: np.ndarray) -> "Linear":
+    def _with_kernel(self, kernel: np.ndarray) -> Linear:
         seen = self.measurement
         assert seen.blur
         blur = replace(seen.blur, psf=kernel)

@@ -65,7 +65,7 @@ class Settings:
     candidates: str | Sequence[Any] = ()
 
     @classmethod
-    def of(cls, values: Mapping[str, Any]) -> "Settings":
+    def of(cls, values: Mapping[str, Any]) -> Settings:
         names = [field.name for field in fields(cls)]
         for name in values.keys() - names:
             raise InputError(f"unknown setting {name!r}; use {', '.join(names)}")
