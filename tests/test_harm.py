@@ -114,7 +114,7 @@ def test_a_wrong_kernel_is_applied_only_in_part():
         for blur in (replace(wrong, log_odds=2.0), wrong, replace(wrong, estimated=False))
     )
     assert unsure.details["strength"] < 0.6 < unmar.restore(y).details["strength"]
-    assert "only" in unsure.caution
+    assert "none of it was undone" in unsure.caution
     assert psnr(unsure.image, CLEAN) > psnr(y, CLEAN) - 1
     assert psnr(sure.image, CLEAN) > psnr(trusted.image, CLEAN) + 2
 

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from training.blend import choice_of
 from training.loop import Run, fit
-from training.restorations import denoisings, jittered, restorations, turned_crop
+from training.restorations import denoisings, heavy_jpegs, jittered, restorations, turned_crop
 from training.simulator import Dice, log_uniform, sensor
 from unmar.damage import KINDS
 from unmar.methods.fast.blend import blend
@@ -27,6 +27,9 @@ def examples(run: Run, part: str) -> list[Example]:
     if part == "calibrate":
         # The intervals make no promise about damage that went unnoticed.
         cases = [case for case in cases if case["context"][0, :4].any()]
+        # The network is surest of itself where JPEG is heaviest, so that sets its factor.
+        cases = [case for case in cases if group(case["context"]) != KINDS.index("jpeg")]
+        cases += heavy_jpegs(run)
     for case in cases + ([] if part == "test" else denoisings(run, part)):
         maps = case["maps"]
         if "choice" in case:

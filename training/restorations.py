@@ -12,7 +12,7 @@ from training.examples import kept, one_file
 from training.judge import ROLLED, SHAKEN, SOFT
 from training.loop import Run
 from training.simulator import Mix, Scenes, split
-from unmar.damage import Blur, Damage, Shrinking, Stage
+from unmar.damage import Blur, Compression, Damage, Shrinking, Stage
 from unmar.diagnosis import KnownDamage, diagnose
 from unmar.diagnosis.inspector import inspect
 from unmar.diagnosis.judge import judge
@@ -20,6 +20,7 @@ from unmar.methods.base import Job
 from unmar.methods.fast.intervals import evidence
 from unmar.methods.fast.mean import unblended
 from unmar.operators import psf
+from unmar.operators.jpeg import quality_tables
 from unmar.priors import load_prior
 
 _NONE = Mix(
@@ -150,6 +151,18 @@ def denoisings(run: Run, part: str) -> list[Restoration]:
     if part == "train":
         return kept(run, "noise", seen[::10], 0, -(-run.count(1000) // 3), make)
     return kept(run, "noise-calibrate", seen[5::10] or seen, 0, -(-run.count(1000) // 16), make)
+
+
+def heavy_jpegs(run: Run) -> list[Restoration]:
+    """To calibrate on."""
+
+    def make(rng: np.random.Generator, scenes: Scenes) -> Restoration:
+        truth = scenes.batch(rng, 1, 192)
+        jpeg = Compression(quality_tables(int(rng.integers(5, 16))))
+        return _restored(rng, jpeg(truth), truth, KnownDamage(frozenset(), Damage([jpeg])))
+
+    seen = split(run.photographs)[0]
+    return kept(run, "heavy-jpeg", seen[5::10] or seen, 0, -(-run.count(1000) // 10), make)
 
 
 def turned_crop(rng: np.random.Generator, planes: Tensor, side: int) -> Tensor:

@@ -106,7 +106,8 @@ class Result(Identification):
         """What a reader should know about how the method went, or nothing."""
         if self.content == "photo" and (strength := self.details.get("strength", 1)) < 0.75:
             more = "" if "blur" in self.diagnosis.stated else " If you are sure of it, state it."
-            return f"The blur is uncertain, so only {strength:.0%} of it was undone.{more}"
+            share = f"only {strength:.0%}" if strength else "none"
+            return f"The blur is uncertain, so {share} of it was undone.{more}"
         return "" if self.details.get("converged", True) else "The method had not converged."
 
     def residual(self, longest: int | None = None) -> np.ndarray:

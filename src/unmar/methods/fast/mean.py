@@ -21,8 +21,8 @@ from unmar.progress import track
 _JPEG_REMNANT = 0.3
 # With more noise than this share of that error, blocks and noise are removed together.
 _NOISY_JPEG = 0.17
-# If the blend keeps less than this share of an enlargement's change, its kernel was wrong.
-_MOSTLY_UNDONE = 0.3
+# If the blend keeps no more than this share of the change, the kernel does more harm than good.
+_LEAST_STRENGTH = 0.35
 # A quick tile needs no blend if the pilot's kept this share of its change, and if no more than this
 # multiple of the noise is left unexplained.
 _NEARLY_ALL, _TOLERATED = 0.9, 1.2
@@ -60,10 +60,11 @@ def solve(job: Job, pilot: Mean | None = None, is_quick: bool = False) -> Mean:
         return mean
     is_resized = mean.measurement and mean.measurement.is_resized
     image, strength = blend.blend(mean.choice, 1 if is_resized else blend.trust(mean.choice))
-    if mean.stages and strength <= (_MOSTLY_UNDONE if is_resized else 0) and not is_quick:
+    least = 0 if "blur" in job.diagnosis.stated else _LEAST_STRENGTH
+    if mean.stages and strength <= least and pilot is None:
         # What the blend falls back to is hastily denoised, and merely interpolated.
         sharp = job.with_stages(job.diagnosis.stages.only(set(KINDS) - {"blur"}))
-        return replace(solve(sharp, pilot), strength=0.0)
+        return replace(solve(sharp), strength=0.0)
     return replace(mean, image=image, strength=strength)
 
 
