@@ -11,6 +11,8 @@ from unmar.solvers.edges import gradients, roughness
 # A kernel's estimated zeros are never quite in the right place, so they are partly filled in.
 _ZERO_FILL = 0.1
 _SPARSITY_WEIGHT = 0.7
+# More pixels than this are scored in parts, which takes less memory and no more time.
+_MOST_AT_ONCE = 600_000
 
 
 def implausibility(state: DeconvolutionState) -> Tensor:
@@ -20,6 +22,9 @@ def implausibility(state: DeconvolutionState) -> Tensor:
     charges for blur that the image does not show, and ignores phase. The other rewards a
     deconvolved image whose gradients are concentrated in few places, which takes the right phase.
     """
+    if state.blurred.numel() > _MOST_AT_ONCE and len(state.kernel) == len(state.blurred) > 1:
+        halves = torch.arange(len(state.kernel)).chunk(2)
+        return torch.cat([implausibility(state.select(half)) for half in halves], 1)
     shape = state.blurred.shape[-2:]
     spectrum, rough = _periodic_spectrum(state.blurred), roughness(shape, state.blurred)
     transfer, noise = transfer_function(state.kernel, shape), state.noise**2

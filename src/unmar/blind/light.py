@@ -24,6 +24,8 @@ from unmar.solvers.edges import gradients, roughness
 _MOST_NOISE = 0.016
 # A wrong choice costs several dB either way. No simulated blur of stored values reached these.
 _LEAST_EVIDENCE, _LAMP = 0.015, 1.8
+# A kernel with a worse forecast than this is challenged by the marks that lamps may have left.
+_DOUBTFUL = 0.45
 _LEAST_LEAD, _MOST_STREAKS = 0.15, 10
 # A camera's sharpening and compression take the evidence about this far below zero.
 _LEAST_FOR_CAMERA = -0.12
@@ -44,7 +46,8 @@ def select_gamma(
     region = image[(..., *busiest(image, REGION))]
     # Stars and beads also leave bright trails, but in linear data, which 8 bits would not hold.
     may_show_lamps = is_camera or bool(((255 * region).round() - 255 * region).abs().max() < 0.01)
-    if may_show_lamps and (streaks := find_streaks(region, 2 * largest_radius(region) + 1)):
+    is_in_doubt = may_show_lamps and plain.log_error_ratio > _DOUBTFUL
+    if is_in_doubt and (streaks := find_streaks(region, 2 * largest_radius(region) + 1)):
         traced = likeliest([streak.light for streak in streaks[:_MOST_STREAKS]], region, noise)
         fits_spectrum = traced.spectral_gain > plain.spectral_gain
         if fits_spectrum and traced.advantage > plain.advantage + _LEAST_LEAD:

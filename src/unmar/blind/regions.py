@@ -20,7 +20,7 @@ def busiest(image: Tensor, size: int) -> tuple[slice, slice]:
     if max(height, width) <= size or min(height, width) < 2 * _CELL:
         return slice(0, size), slice(0, size)
     step = _stride(image)
-    grey = F.avg_pool2d(image[..., ::step, ::step], 2).mean(1, keepdim=True)
+    grey = F.avg_pool2d(image[..., ::step, ::step].float(), 2).mean(1, keepdim=True)
     slopes = torch.hypot(grey.diff(dim=2)[..., :-1], grey.diff(dim=3)[..., :-1, :])
     cells = F.avg_pool2d(slopes.square(), _CELL // (2 * step), ceil_mode=True).sqrt()
     window = [min(size // _CELL, n) for n in cells.shape[-2:]]

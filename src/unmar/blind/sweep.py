@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from math import ceil
 
 import numpy as np
+import scipy
 import torch
-from scipy import optimize
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -83,7 +83,7 @@ class Sweep:
             return total.item(), torch.autograd.grad(total, values)[0].double().numpy()
 
         start, bounds = [*self.path.flatten(), self.softness], [(None, None)] * prior.numel()
-        found = optimize.minimize(
+        found = scipy.optimize.minimize(
             cost, start, jac=True, bounds=[*bounds, _SOFTNESS], options={"maxiter": 10}
         )
         return unpacked(torch.tensor(found.x).to(prior))

@@ -130,7 +130,7 @@ class _Examination:
         mask, score, _ = fill = find_fill(pixels, hidden)
         found = Missing(mask, estimated=True) if mask.any() else None
         if found:
-            window = busiest(torch.from_numpy(mask)[None, None].float(), REGION)
+            window = busiest(torch.from_numpy(mask)[None, None], REGION)
             part, mask = self.image[(..., *window)], mask[window]
             seen = inspect(part).missing
             shape = [

@@ -11,6 +11,9 @@ from unmar.files import levels
 from unmar.files.picture import Metadata, TiffLayout, check_size, stretched
 from unmar.operators import Resize
 
+# Converting so many rows at a time spares a copy of the whole image in floats.
+_STRIP = 256
+
 
 @dataclass(frozen=True)
 class Encoding:
@@ -51,6 +54,8 @@ class Encoding:
 
     def pixels(self, image: Tensor) -> np.ndarray:
         """The tensor in the original type, range and channels. It may have another size."""
+        if self.alpha is None and self.gaps is None and image.shape[-2] > _STRIP:
+            return np.concatenate([self.pixels(strip) for strip in image.split(_STRIP, -2)])
         values = self._stored(image, self.black, 1)
         if self.dtype.kind != "f":
             values.round(out=values)

@@ -1,5 +1,7 @@
 """Restoring a large image in tiles, with the operator settled on one informative part."""
 
+import ctypes
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from math import ceil, prod
@@ -13,12 +15,12 @@ from unmar.methods.base import Job, Restored
 from unmar.tiling import Tiling
 
 # In output pixels.
-TILE, _CONTEXT = 768, 32
+TILE, _CONTEXT = 672, 32
 _LEAST_TILE_IN_OVERLAPS = 4
 
 
 def is_large(job: Job) -> bool:
-    return job.diagnosis.scale**2 * prod(job.image.shape[-2:]) > 1.5 * TILE**2
+    return job.diagnosis.scale**2 * prod(job.image.shape[-2:]) > 2 * TILE**2
 
 
 def pilot(job: Job) -> Job:
@@ -40,6 +42,13 @@ def restore(job: Job, method: Callable[[Job], Restored]) -> Restored:
                 last[:] = [part := method(job.cropped(window))]
             yield torch.cat([part.image, *part.uncertainty.values(), *part.draws])
 
+    _release_memory()
     image, *others = tiling.blend(pieces(), shape, scale).split(1)
     maps = dict(zip(last[0].uncertainty, others, strict=False))
     return replace(last[0], image=image, uncertainty=maps, draws=others[len(maps) :])
+
+
+def _release_memory() -> None:
+    """glibc keeps what the diagnosis freed, in pieces that are too small for the whole result."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

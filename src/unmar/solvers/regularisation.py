@@ -7,8 +7,8 @@ from math import exp, inf, log, prod
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
-from scipy import optimize
 from torch import Tensor
 
 from unmar.errors import InputError
@@ -190,7 +190,7 @@ class _Path:
         best = grid[np.argmin(values)]
         bounds = best - stride * log(10) / 2, best + stride * log(10) / 2
         return exp(
-            optimize.minimize_scalar(criterion, bounds=bounds, options={"xatol": precision}).x
+            scipy.optimize.minimize_scalar(criterion, bounds=bounds, options={"xatol": precision}).x
         )
 
     def discrepancy(self, noise: float) -> float:
@@ -202,7 +202,9 @@ class _Path:
         if below is None:
             raise InputError("no solution fits the data within that noise level; it is too low")
         return exp(
-            optimize.brentq(excess, grid[below], grid[below - 1], xtol=1e-4) if below else grid[0]
+            scipy.optimize.brentq(excess, grid[below], grid[below - 1], xtol=1e-4)
+            if below
+            else grid[0]
         )
 
     def _measure(self, log_alpha: float) -> tuple[float, float, float]:

@@ -8,8 +8,9 @@ from math import ceil
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
-from scipy import ndimage, signal
+from scipy import ndimage
 from torch import Tensor
 
 from unmar.operators import Chain, Convolution, Operator
@@ -40,7 +41,7 @@ class Counts:
     def blur(self, boundary: str, sieve: float = 0) -> Convolution:
         """The PSF, widened by a Gaussian of `sieve` px."""
         kernel = gaussian(sieve, self.values.ndim)
-        kernel = kernel if self.psf is None else signal.convolve(self.psf, kernel)
+        kernel = kernel if self.psf is None else scipy.signal.convolve(self.psf, kernel)
         return Convolution(kernel, self.values.shape, boundary)
 
     @cached_property

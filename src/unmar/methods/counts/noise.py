@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft, optimize
+from scipy import fft
 
 _SIDE, _MOST_BLOCKS, _LEAST_BLOCKS, _BINS = 8, 20_000, 16, 12
 _FREQUENCY = np.add.outer(np.arange(_SIDE), np.arange(_SIDE))
@@ -150,7 +151,9 @@ def estimate(values: np.ndarray, slope: float | None = None) -> PoissonGaussian:
         return weights * np.log((first + rise * place) * unit / variances)
 
     start = np.log([variances.min() / unit, max(np.ptp(variances) / unit, 1e-3)])
-    first, rise = line(optimize.least_squares(misfit, start, bounds=(-30, 30), loss="soft_l1").x)
+    first, rise = line(
+        scipy.optimize.least_squares(misfit, start, bounds=(-30, 30), loss="soft_l1").x
+    )
     level = float(np.median(np.repeat(levels, counts.astype(int))))
     variance = unit * (first + rise * (level - low) / span)
     return PoissonGaussian(level, float(variance), float(unit * rise / span))

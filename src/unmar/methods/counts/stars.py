@@ -1,7 +1,8 @@
 """Estimating the PSF from point sources: stars in an image, or beads in a volume."""
 
 import numpy as np
-from scipy import ndimage, optimize
+import scipy
+from scipy import ndimage
 
 from unmar.operators.psf import normalised
 
@@ -75,7 +76,7 @@ def _fit(
         return ((sky + height * (p[0] * profile + p[1]) - data) / noise).ravel()
 
     start = np.r_[1.2, 0, -2, np.zeros(dimensions), np.diag(1.3 / half)[lower]]
-    found = optimize.least_squares(misfit, start, max_nfev=40)
+    found = scipy.optimize.least_squares(misfit, start, max_nfev=40)
     excess = np.mean((found.fun * noise.ravel()) ** 2) - 1.3 * data.mean()
     matrix, beta = shape(found.x)
     is_compact = np.linalg.eigvalsh(matrix)[0] > _WIDEST**-2
