@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from distributed import Client, LocalCluster
 from helpers import blurred, compressed, hook, photo, psnr, read, recorded, records, resized, run
 from PIL import Image
@@ -66,7 +67,7 @@ def test_results_in_the_input_folder_do_not_become_inputs(here):
         assert [r["output"] for r in records("restore . -o . --draws 1")] == ["a.png"]
 
 
-def test_a_full_disk_stops_the_run_and_the_same_command_finishes(monkeypatch, calls):
+def test_a_full_disk_stops_the_run_and_the_same_command_finishes(monkeypatch):
     def filling(file, picture):
         file.write(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -77,8 +78,7 @@ def test_a_full_disk_stops_the_run_and_the_same_command_finishes(monkeypatch, ca
         full = replace(files.format_of(Path("a.png")), write=filling)
         patch.setitem(files.writing._FORMATS, ".png", full)
         done = run("restore a.npy in -o out")
-    assert (done.exit_code, len(calls)) == (1, 4)
-    assert "No space" in done.stderr
+    assert (done.exit_code, done.stderr.count("No space")) == (1, 1)
     assert run("restore a.npy in -o out").stdout.count("Already done") == 1
     assert sorted(os.listdir("out")) == [".unmar", *NAMES, "a.npy"]
 
@@ -117,6 +117,36 @@ def test_an_operator_found_in_one_image_restores_another(damage, gain):
     again = unmar.restore("b.png", operator=unmar.restore("a.png"))
     np.testing.assert_array_equal(again.image, read(second["output"]))
     assert "not an operator" in run("restore b.png --operator a.png").stderr
+
+
+@pytest.fixture
+def two_cores():
+    cores = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(cores)
+
+
+def test_small_images_are_restored_side_by_side_and_large_ones_on_every_core(
+    monkeypatch, two_cores
+):
+    together, cores, restore = threading.Barrier(2, timeout=60), {}, pipeline.restore
+
+    def watched(picture, **options):
+        cores[side := len(picture.pixels)] = torch.get_num_threads()
+        if side in (64, 80):
+            together.wait()
+        return restore(picture, **options)
+
+    monkeypatch.setattr(pipeline, "restore", watched)
+    monkeypatch.setattr("unmar.app.threads._SMALL", 3 * 100**2)
+    found = records("restore in -o out")
+    assert cores == {64: 1, 80: 1, 96: 1, 112: 2, 128: 2, 144: 2}
+    assert torch.get_num_threads() == 2
+    assert [Path(record["output"]).name for record in found] == NAMES
+    for record in found:
+        alone = restore(record["input"]).image
+        np.testing.assert_allclose(read(record["output"]), alone, atol=2)
 
 
 def assert_like_one_process(found):

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +37,7 @@ def ahead(
     upcoming, started = iter(paths), dict[Path, Callable[[], Outcome] | Exception]()
 
     def job(path: Path) -> Outcome:
-        for other in islice(upcoming, max(depth() - len(started), 0)):
+        while len(started) < depth() and (other := next(upcoming, None)):
             try:
                 started[other] = start(other)
             except FAULTS as error:

@@ -203,7 +203,7 @@ def restore(
     """
     given: dict[str, Any] = dict(locals())
     given |= {name: tuple(given[name] or ()) for name in ("add", "psf", "settings")}
-    from unmar.app import batch, cluster, finding, restoring
+    from unmar.app import batch, cluster, finding, restoring, threads
     from unmar.app.request import Request
 
     with _reporting():
@@ -213,11 +213,12 @@ def restore(
         paths = list(found)
         if workers is None and scheduler is None:
             restoring.prior_named(prior)
-            succeeded = batch.run(paths, lambda path: restorer.start(path)(), as_json)
+            helpers = threads.started(len(paths), device)
         else:
-            with cluster.connected(workers, scheduler) as (submit, depth):
-                job = batch.ahead(paths, partial(restorer.start, submit=submit), depth)
-                succeeded = batch.run(paths, job, as_json)
+            helpers = cluster.connected(workers, scheduler)
+        with helpers as (submit, depth):
+            job = batch.ahead(paths, partial(restorer.start, submit=submit), depth)
+            succeeded = batch.run(paths, job, as_json)
         for index in restorer.close():
             typer.echo(batch.printable(f"All reports: {index}"), err=True)
     raise typer.Exit(int(not succeeded))

@@ -64,8 +64,8 @@ class Restorer:
                 raise InputError("an operator is saved from one input, not several")
             self._outputs.claim(self.operator_file)
 
-    def start(self, source: Path, submit: Submit | None = None) -> Callable[[], Outcome]:
-        """Check and read one input. The function returned does or awaits the rest."""
+    def start(self, source: Path, submit: Submit) -> Callable[[], Outcome]:
+        """Check, read and submit one input. The function returned awaits and writes it."""
         with self._noting_failure(source):
             finish = self._start(source, submit)
         return self._noting_failure(source)(finish)
@@ -115,7 +115,7 @@ class Restorer:
             self._fates[source] = reason
             raise
 
-    def _start(self, source: Path, submit: Submit | None) -> Callable[[], Outcome]:
+    def _start(self, source: Path, submit: Submit) -> Callable[[], Outcome]:
         fingerprint = (
             self._outputs.picture(source) + self.request.fingerprint + self._outputs.ending
         )
@@ -129,9 +129,7 @@ class Restorer:
         picture = files.read(source)
         picture = picture.stripped() if self.request.strip_metadata else picture
         self._outputs.image(source, picture)  # Refuses a place that is taken before any work.
-        wait = (
-            submit(picture, self._options) if submit else partial(compute, picture, self._options)
-        )
+        wait = submit(picture, self._options)
         return lambda: self._finish(source, wait(), fingerprint)
 
     def _finish(self, source: Path, result: Result, fingerprint: str) -> Outcome:

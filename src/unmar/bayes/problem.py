@@ -98,8 +98,9 @@ class Problem:
         sampler: str = "auto",
         memory: float = 2**29,
         device: torch.device | str = "cpu",
+        warn: bool = True,
     ) -> Posterior:
-        """Draw from the posterior. A `ConvergenceWarning` says if the result cannot be trusted.
+        """Draw from the posterior. With `warn`, a `ConvergenceWarning` says if it is unreliable.
 
         `draws` and `warmup` count over all chains, which run as a batch. `sampler` is "auto",
         "gaussian", "fast", "hmc", "langevin", "gibbs", "ugla", "mh", "cwmh" or "pcn". If the draws
@@ -136,7 +137,7 @@ class Problem:
             thinning=run.thinning,
             parts=self._parts,
         )
-        if not posterior.converged:
+        if warn and not posterior.converged:
             warnings.warn("; ".join(posterior.problems), ConvergenceWarning, stacklevel=2)
         return posterior
 

@@ -4,7 +4,6 @@ An estimated kernel is not exact. Its error counts as more noise, and the interv
 the mean would move under other kernels that the estimate leaves plausible.
 """
 
-import warnings
 from dataclasses import replace
 from math import hypot
 from statistics import NormalDist
@@ -13,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unmar.bayes import LMRF, ConvergenceWarning, Gamma, GaussianNoise, Problem
+from unmar.bayes import LMRF, Gamma, GaussianNoise, Problem
 from unmar.damage import Blur, Damage
 from unmar.methods.base import Job, Restored
 from unmar.methods.measurement import Measurement, measure
@@ -41,10 +40,8 @@ def restore(job: Job) -> Restored:
     problem = Problem(seen.operator, seen.y, prior, GaussianNoise(noise**-2))
     # No basis suits pixels that were not measured, so the chain is slower to explore them.
     draws, warmup, chains = _LONG if seen.is_resized or "missing" in seen.stages.kinds else _SHORT
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        posterior = problem.sample(
-            draws, warmup, job.seed, chains, memory=1, device=job.image.device
-        )
+    device = job.image.device
+    posterior = problem.sample(draws, warmup, job.seed, chains, memory=1, device=device, warn=False)
     mean, std = seen.frame(posterior.mean), seen.frame(posterior.std)
     # The rate is known to about 1%, so its slow wandering within that does not matter.
     problems = replace(posterior, hyper={}).problems

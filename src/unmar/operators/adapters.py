@@ -7,9 +7,8 @@ from math import prod
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
-from scipy.sparse import issparse
-from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from torch import Tensor
 
 from unmar.errors import InputError
@@ -30,7 +29,8 @@ def as_operator(
     """
     if isinstance(source, Operator):
         return source
-    if isinstance(source, np.ndarray | Tensor | LinearOperator) or issparse(source):
+    matrices = np.ndarray | Tensor | scipy.sparse.linalg.LinearOperator
+    if isinstance(source, matrices) or scipy.sparse.issparse(source):
         return Matrix(source, shape)
     if not callable(source):
         raise InputError(f"a {type(source).__name__} is not an operator, a matrix or a function")
@@ -79,7 +79,7 @@ class Matrix(Operator):
             )
         super().__init__(shape or matrix.shape[1:], matrix.shape[:1])
         dense = isinstance(matrix, np.ndarray | Tensor)
-        self._matrix = as_tensor(matrix) if dense else aslinearoperator(matrix)
+        self._matrix = as_tensor(matrix) if dense else scipy.sparse.linalg.aslinearoperator(matrix)
         if dense and not self._matrix.isfinite().all():
             raise InputError("the matrix holds NaN or infinite values")
 

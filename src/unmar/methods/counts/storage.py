@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.interpolate import PchipInterpolator
+import scipy
 
 # Below this noise, in steps of an integer type, rounding would undo much of the gain.
 _LEAST_NOISE_TO_ROUND = 8
@@ -19,8 +19,8 @@ def enlarged(plane: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     for size in shape:
         old = len(values)
         totals = np.vstack([np.zeros(values.shape[1]), values.cumsum(0)])
-        curve = PchipInterpolator(np.arange(old + 1), totals)(np.linspace(0, old, size + 1))
-        values = (np.diff(curve, axis=0).clip(0) * (size / old)).T
+        curve = scipy.interpolate.PchipInterpolator(np.arange(old + 1), totals)
+        values = (np.diff(curve(np.linspace(0, old, size + 1)), axis=0).clip(0) * (size / old)).T
     return (values + least).astype(plane.dtype)
 
 
