@@ -1,7 +1,7 @@
 """Estimating an unknown blur kernel, from coarse to fine."""
 
 from dataclasses import dataclass, replace
-from math import ceil
+from math import ceil, inf
 
 import numpy as np
 import torch
@@ -28,6 +28,9 @@ _STARTS = [(0.65, angle) for angle in (0, 45, 90, 135)] + [(0.4, angle) for angl
 _COARSE_ROUNDS, _ARCS = 5, 8
 # A kernel whose log error ratio is forecast below this goes on without its rivals.
 _SURE = 0.6
+# Below this forecast a search is easy: its coarse scales keep a few starts, its fine ones take
+# fewer rounds, and no kernel is sought in ink.
+_EASY, _FEW = 0.3, 4
 # The search of a view is tried so many times. It ends early with a kernel whose log error ratio is
 # below the first of these, or below the second if its sd is under the third.
 _TRIES, _GOOD, _PASSABLE, _SHORT = 4, 0.45, 0.85, 7
@@ -44,12 +47,13 @@ class SearchLevel:
     zooms: tuple[float, ...] = (1,)
     try_flipped: bool = False
     iterations: int = 3
+    when_easy: int = 2
 
 
 # By the number of levels left to go.
 SEARCH = {
-    3: SearchLevel(keep=3, zooms=(1, 0.75, 1.3), try_flipped=True, iterations=4),
-    2: SearchLevel(keep=2, zooms=(1, 0.85, 1.2)),
+    3: SearchLevel(keep=3, zooms=(1, 0.75, 1.3), try_flipped=True, iterations=4, when_easy=4),
+    2: SearchLevel(keep=2, zooms=(1, 0.85, 1.2), when_easy=3),
     1: SearchLevel(keep=2),
     0: SearchLevel(keep=1),
 }
@@ -155,12 +159,13 @@ def _searched(pyramid: Pyramid, arcs: int = 0) -> DeconvolutionState:
     state = starts(pyramid.enter(pyramid.scales[0]), arcs)
     for level, scale in enumerate(track(pyramid.scales, "estimating the blur")):
         rounds = _COARSE_ROUNDS
+        doubt = inf if state.log_errors is None else float(state.log_errors[:, 1].min())
         if level and (plan := SEARCH.get(len(pyramid.scales) - 1 - level)):
-            rounds, zooms = plan.iterations, plan.zooms + (-1,) * plan.try_flipped
-            is_sure = state.log_errors is not None and state.log_errors[:, 1].min() < _SURE
-            state = resized(pyramid.enter(scale, _best(state, 1 if is_sure else plan.keep)), zooms)
+            rounds = plan.when_easy if doubt < _EASY else plan.iterations
+            state = pyramid.enter(scale, _best(state, 1 if doubt < _SURE else plan.keep))
+            state = resized(state, plan.zooms + (-1,) * plan.try_flipped)
         elif level:
-            state = pyramid.enter(scale, state)
+            state = pyramid.enter(scale, _best(state, _FEW) if doubt < _EASY else state)
         state = after_rounds(rounds, state)
     return _best(state, 1)
 
@@ -176,7 +181,7 @@ def _concluded(state: DeconvolutionState, region: Tensor, noise: float) -> Estim
     """Refine the network's kernel with L0 edges, and let simpler ones compete with it."""
     assert state.log_errors is not None
     log_error_ratio, state = float(state.log_errors[0, 1]), refine_with_l0_edges(state)
-    if log_error_ratio > _RIVAL_LOG_ERROR_RATIO and has_plain_ground(region):
+    if log_error_ratio > _EASY and has_plain_ground(region):
         inked = kernel_from_ink(region, noise, state.kernel.shape[-1] // 2)
         rival = refine_with_l0_edges(_with_kernels(state, [inked]))
         if implausibility(rival).sum() < implausibility(state).sum():

@@ -51,10 +51,8 @@ def repeated_trail(streaks: list[Streak]) -> np.ndarray | None:
 
 def _is_bent(light: np.ndarray) -> bool:
     """Thin, and not straight: a sharp picture also repeats the lit edges of windows and rails."""
-    area, (length, width) = (
-        light.sum() ** 2 / np.square(light).sum(),
-        psf.spread(light / light.sum()),
-    )
+    kernel = psf.normalised(light)
+    area, (length, width) = 1 / np.square(kernel).sum(), psf.spread(kernel)
     is_thin = length > _LEAST_SPREAD and area < _MOST_FILL * 4 * np.pi * length**2
     return bool(is_thin and width > _LEAST_BEND * length)
 

@@ -99,6 +99,9 @@ class Damage(tuple[Stage, ...]):
     def only(self, kinds: Collection[str]) -> Damage:
         return Damage(stage for stage in self if stage.kind in kinds)
 
+    def without(self, kind: str) -> Damage:
+        return Damage(stage for stage in self if stage.kind != kind)
+
     def updated(self, *stages: Stage) -> Damage:
         """With each of these in place of the stage of its type."""
         new = {type(stage): stage for stage in stages}

@@ -186,8 +186,8 @@ def _varying(
 
 
 def _blur(estimate: Estimate) -> Blur:
-    found = Blur(estimate.psf, estimate.gamma, "unknown", True, estimate.log_error_ratio)
-    return replace(found, traced=estimate.traced)
+    doubt, traced = estimate.log_error_ratio, estimate.traced
+    return Blur(estimate.psf, estimate.gamma, "unknown", True, doubt, traced=traced)
 
 
 def _spreads(blur: Blur) -> tuple[float, float]:

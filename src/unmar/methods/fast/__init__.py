@@ -3,7 +3,7 @@
 from dataclasses import replace
 from math import prod
 
-from unmar.damage import KINDS, Blur
+from unmar.damage import Blur
 from unmar.methods import tiles
 from unmar.methods.base import Job, Restored
 from unmar.methods.fast import reduced
@@ -27,7 +27,7 @@ def restore(job: Job) -> Restored:
     mean = solve(tiles.pilot(job))
     stages = stages.updated(*mean.stages) if job.refits_blur else stages
     if tiles.is_large(job):
-        undone = stages if mean.strength else stages.only(set(KINDS) - {"blur"})
+        undone = stages if mean.strength else stages.without("blur")
         is_quick = prod(job.image.shape[-2:]) > QUICK_ABOVE
         restored = tiles.restore(
             job.with_stages(undone), lambda part: _with_extras(part, solve(part, mean, is_quick))

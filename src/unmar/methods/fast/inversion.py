@@ -17,9 +17,9 @@ from unmar.progress import track
 
 # An estimated kernel is wrong by about this much in the data, until the residual says how much.
 _USUAL_MISFIT, _MISFITS = 0.006, (0.003, 0.012)
-_REFIT_BEFORE, _MEASURE_BEFORE = (1, 2, 3), (3, 4, 5)
+_REFIT_BEFORE, _MEASURE_BEFORE = (2, 3), (3, 4, 5)
 # As in ADMM, a data step starts beyond the prior's estimate, by this share of what that removed.
-_OVERSHOOT = 0.25
+OVERSHOOT = 0.25
 
 
 @dataclass(frozen=True)
@@ -89,5 +89,5 @@ def plug_and_play(
         if step.measure_misfit:
             model = model.with_measured_misfit(x)
         earlier, (x, change) = x, stepper.step(model.observation, ahead, step.sigma)
-        ahead = torch.lerp(x, ahead + change, -_OVERSHOOT)
+        ahead = torch.lerp(x, ahead + change, -OVERSHOOT)
     return model, x, earlier, change

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unmar.damage import KINDS, Blur, Compression, Damage, Missing, Shrinking
+from unmar.damage import Blur, Compression, Damage, Missing, Shrinking
 from unmar.methods.base import Job
 from unmar.methods.fast import blend
 from unmar.methods.fast.denoising import denoise, noise_in
@@ -63,7 +63,7 @@ def solve(job: Job, pilot: Mean | None = None, is_quick: bool = False) -> Mean:
     least = 0 if "blur" in job.diagnosis.stated else _LEAST_STRENGTH
     if mean.stages and strength <= least and pilot is None:
         # What the blend falls back to is hastily denoised, and merely interpolated.
-        sharp = job.with_stages(job.diagnosis.stages.only(set(KINDS) - {"blur"}))
+        sharp = job.with_stages(job.diagnosis.stages.without("blur"))
         return replace(solve(sharp), strength=0.0)
     return replace(mean, image=image, strength=strength)
 

@@ -83,7 +83,7 @@ class Linear:
             return self._falling(2, 0.055, 1.15)
         if self._circular:
             return self._falling(3 + self.estimated, 0.09, 1.2)
-        return self._falling(6 if "blur" in self.kinds else 4)
+        return self._falling(6 if "blur" in self.kinds else 4 if "missing" in self.kinds else 3)
 
     def data_step(self, x: Tensor, sigma: float) -> Tensor:
         return self._nearest(self.operator, self.y, x, sigma)
@@ -156,7 +156,7 @@ class Quantised:
         return self._decoded.clamp(0, 1)
 
     def sigmas(self) -> list[float]:
-        return [share * self.noise for share in (1, 0.6, 0.5, 0.4)]
+        return [share * self.noise for share in (1, 0.6, 0.45)]
 
     def data_step(self, x: Tensor, sigma: float) -> Tensor:
         """Pull coefficients to their intervals' centres, and into the intervals even at sigma 0."""

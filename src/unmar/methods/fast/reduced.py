@@ -11,7 +11,7 @@ from math import hypot, log2
 from torch import Tensor
 from torch.nn import functional as F
 
-from unmar.damage import KINDS, Blur, Damage, Noise, VaryingBlur
+from unmar.damage import Blur, Damage, Noise, VaryingBlur
 from unmar.diagnosis import KnownDamage
 from unmar.methods.base import Job, Restored
 from unmar.networks.unet import high_pass
@@ -27,7 +27,7 @@ _WIDER = 1.2
 
 def restore(job: Job, blur: Blur, method: Callable[[Job], Restored]) -> Restored:
     """Any other damage is undone at full size. What deblurring changes is enlarged and added."""
-    others = job.with_stages(job.diagnosis.stages.only(set(KINDS) - {"blur"}))
+    others = job.with_stages(job.diagnosis.stages.without("blur"))
     cleaned, times = method(replace(others, draws=0)), blur.reduction
     shape = cleaned.image.shape[-2:]
     frame = tuple(max(round(n / times), 1) for n in shape)
