@@ -23,6 +23,8 @@ CONTEXT, _EMBEDDING = 12, 32
 _NEXT_TO_NOTHING = 0.02
 # The residual as a share of the input's detail. A good kernel leaves about 0.1.
 _SUSPECT, _HOPELESS, _FAINT_DETAIL = 0.3, 0.6, 0.01
+# Noise alone can seem to leave this share of its power unexplained.
+_BY_CHANCE = 0.2
 
 
 class Choice(NamedTuple):
@@ -92,7 +94,8 @@ def trust(choice: Choice) -> Tensor:
     residual, image = (x.mean(1, keepdim=True) for x in (choice.residual, choice.cautious))
     smooth, coarse = (F.avg_pool2d(x, 3, ceil_mode=True) for x in (residual, image))
     # White noise has a ninth of its power left in a mean of nine pixels, and so cancels here.
-    unexplained = (9 * smooth.square() - F.avg_pool2d(residual.square(), 3, ceil_mode=True)) / 8
+    power = F.avg_pool2d(residual.square(), 3, ceil_mode=True)
+    unexplained = (9 * smooth.square() - power) / 8 - _BY_CHANCE * power
     powers = torch.cat([unexplained, high_pass(coarse).square()], 1)
     powers = F.avg_pool2d(powers, 5, ceil_mode=True)
     unexplained, detail = F.avg_pool2d(powers, 5, 1, 2, count_include_pad=False).split(1, 1)
