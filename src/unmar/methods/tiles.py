@@ -20,7 +20,9 @@ _LEAST_TILE_IN_OVERLAPS = 4
 
 
 def is_large(job: Job) -> bool:
-    return job.diagnosis.scale**2 * prod(job.image.shape[-2:]) > 2 * TILE**2
+    """Blur needs wide overlaps and a pilot, which a picture of only a few tiles would not repay."""
+    tiles = 4 if "blur" in job.diagnosis.stages.kinds else 2
+    return job.diagnosis.scale**2 * prod(job.image.shape[-2:]) > tiles * TILE**2
 
 
 def pilot(job: Job) -> Job:

@@ -13,7 +13,7 @@ from unmar.methods.fast.mean import Mean, solve
 from unmar.methods.retouching import retouched
 from unmar.progress import track
 
-# With more pixels than this, deblurring gives up a little detail for several times the speed.
+# With more pixels than this, blur and JPEG are undone in two steps, which lose a little detail.
 QUICK_ABOVE = 3_000_000
 
 

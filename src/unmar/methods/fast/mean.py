@@ -72,7 +72,7 @@ def unblended(job: Job, pilot: Mean | None = None, is_quick: bool = False) -> Me
     stages, stepper = job.diagnosis.stages.effective, Stepper(job.prior, job.seed)
     kinds, missing = frozenset(stages.kinds) - {"jpeg"}, stages.find(Missing)
     y = missing.filled(job.image) if missing else job.image
-    cleaned = _cleaned(job, y, stepper, thorough=not (kinds or pilot), is_last=not kinds)
+    cleaned = _cleaned(job, y, stepper, not (kinds or pilot), not kinds, is_quick)
     if not kinds:
         return cleaned
     mean = _inverted(job, cleaned, stepper, pilot, is_quick and kinds == {"blur"})
@@ -82,7 +82,9 @@ def unblended(job: Job, pilot: Mean | None = None, is_quick: bool = False) -> Me
     return mean
 
 
-def _cleaned(job: Job, y: Tensor, stepper: Stepper, thorough: bool, is_last: bool) -> Mean:
+def _cleaned(
+    job: Job, y: Tensor, stepper: Stepper, thorough: bool, is_last: bool, is_quick: bool
+) -> Mean:
     """Without JPEG blocks and grain. White noise is left to any later steps, which model it."""
     noise, jpeg = job.diagnosis.noise, job.diagnosis.stages.find(Compression)
     stored = job.diagnosis.compression
@@ -90,7 +92,7 @@ def _cleaned(job: Job, y: Tensor, stepper: Stepper, thorough: bool, is_last: boo
         blocks = Quantised(jpeg.operator(y.shape[-2:]), y)
         if noise.earlier < _NOISY_JPEG * blocks.noise or job.known.noise == 0:
             left = max(_JPEG_REMNANT * blocks.noise, replace(noise, std=noise.earlier).as_white)
-            mean = deblocked(blocks, stepper, blocks.sigmas()[: None if is_last else 2])
+            mean = deblocked(blocks, stepper, blocks.sigmas()[: None if is_last and not is_quick else 2])
             return replace(mean, noise=left, is_denoised=job.is_noisy(noise.later))
         # Noise that was added after the compression goes when the coefficients are rounded again.
         y, noise = blocks.start() if noise.later else y, replace(noise, std=noise.earlier)
