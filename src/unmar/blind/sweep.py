@@ -16,9 +16,9 @@ from unmar.blind.kernel_fit import unit_sum
 from unmar.operators.fourier import transfer_function
 
 _MOMENTS, _DEGREE = 32, 3
-# The cost of leaving the steady motion, for each coefficient. A patch's kernel tapers at its ends,
-# because the roll differs even within the patch, and that alone would shorten the path each round.
-_STIFFNESS = (0.04, 0.04, 0.06), (0.001, 0.001, 0.05), (0.03, 0.03, 0.3)
+# The cost of leaving the steady motion, for each coefficient. The line network measures length
+# well, while each round on so small a patch shortens a kernel, so the first row is held firmly.
+_STIFFNESS = (0.3, 0.3, 0.5), (0.001, 0.001, 0.05), (0.03, 0.03, 0.3)
 _SOFTNESS = 0.35, 1.5
 # Between neighbouring kernels of a field, the path's ends move by at most this many pixels.
 _NODE_STEP, _MOST_CELLS = 1.6, 12
