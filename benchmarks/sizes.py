@@ -2,8 +2,9 @@
 
 Each input is a mosaic of the folder's photographs. A case is its size in megapixels, and it is
 shaken unless a letter follows: g for a grainy JPEG, j for heavy compression. A case of 0 is a
-folder of 200 small JPEGs, and "options" times what each option adds. The peer is scikit-image's
-Richardson-Lucy, which is given the kernel and reads and writes no file.
+folder of 200 small JPEGs, "options" times what each option adds, and "routes" times the other ways
+in: deep files, a stack, a cluster and the web page. The peer is scikit-image's Richardson-Lucy,
+which is given the kernel and reads and writes no file.
 """
 
 import json
@@ -11,10 +12,13 @@ import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from itertools import cycle
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
+import tifffile
 from PIL import Image, ImageOps
 from scipy import ndimage
 from skimage.restoration import richardson_lucy
@@ -67,20 +71,58 @@ def peer_seconds(image: np.ndarray) -> float:
     return 15 * (time.perf_counter() - began)
 
 
+def page_seconds(path: str) -> float:
+    """From the start of the upload until the result can be shown, on a server that is running."""
+    command = [sys.executable, "-m", "unmar", "serve", "--no-browser"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stdout
+            session = f"{server.stdout.readline().split()[1]}sessions/{uuid.uuid4()}"
+            with urlopen(f"{session}/events") as events:
+                began = time.perf_counter()
+                urlopen(f"{session}/items?name={Path(path).name}", Path(path).read_bytes()).close()
+                next(line for line in events if b'"version": "' in line)
+                return time.perf_counter() - began
+        finally:
+            server.terminate()
+
+
+def routes(photos: list[Image.Image], folder: str) -> None:
+    for megapixels in 0.25, 12:
+        path = saved(mosaic(photos, megapixels), "g", folder)
+        print(f"| page, {megapixels}g | | {page_seconds(path):.1f} s |", flush=True)
+    tifffile.imwrite(deep := f"{folder}/deep.tif", np.asarray(Image.open(path)).astype("u2") * 257)
+    report("12g in 16 bits, to a PNG", "restore", deep, "--format", "png")
+    pages = [np.asarray(Image.open(saved(np.asarray(one), "g", folder))) for one in photos[:8]]
+    with tifffile.TiffWriter(stack := f"{folder}/stack.tif") as file:
+        for page in pages:
+            file.write(page, metadata=None)
+    report("a stack of 8, 0.25g", "restore", stack)
+    report("40 images, --workers 2", "restore", small_files(photos, 40, folder), "--workers", 2)
+
+
+def small_files(photos: list[Image.Image], count: int, folder: str) -> Path:
+    (inner := Path(folder, "small")).mkdir()
+    for number, photo in zip(range(count), cycle(photos)):
+        photo.resize((256, 256)).save(inner / f"{number}.jpg", quality=20)
+    return inner
+
+
 def main() -> None:
     paths = sorted(Path(sys.argv[1]).iterdir())
     photos = [ImageOps.fit(Image.open(path).convert("RGB"), (CELL, CELL)) for path in paths]
-    for case in sys.argv[2:] or ("1", "12", "12g", "50j", "0", "options"):
+    for case in sys.argv[2:] or ("1", "12", "12g", "50j", "0", "options", "routes"):
         with tempfile.TemporaryDirectory() as folder:
             if case == "options":
                 path = saved(mosaic(photos, 0.25), "", folder)
                 for options in OPTIONS:
                     report(f"restore {options}", "restore", path, "--overwrite", *options.split())
             elif case == "0":
-                for number, photo in zip(range(200), cycle(photos)):
-                    photo.resize((256, 256)).save(f"{folder}/{number}.jpg", quality=20)
-                report("200 images", "restore", folder)
-                report("200 images, already done", "restore", folder)
+                inner = small_files(photos, 200, folder)
+                report("200 images", "restore", inner)
+                report("200 images, already done", "restore", inner)
+            elif case == "routes":
+                routes(photos, folder)
             else:
                 size = case.rstrip("gj")
                 path = saved(clean := mosaic(photos, float(size)), case[len(size) :], folder)

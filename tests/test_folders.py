@@ -19,7 +19,9 @@ from helpers import blurred, compressed, hook, photo, psnr, read, recorded, reco
 from PIL import Image
 
 import unmar
-from unmar import files, pipeline
+from unmar import files, pipeline, progress
+from unmar.operators import Convolution
+from unmar.solvers import lucy
 
 NAMES = [f"{number}.png" for number in range(6)]
 
@@ -196,3 +198,13 @@ def test_nothing_is_lost_when_a_worker_is_killed():
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     assert "pip install '.[cluster]'" in run("restore in --workers 2").stderr
+
+
+def test_a_deconvolution_stops_within_one_iteration():
+    stop, image = threading.Event(), torch.rand(1, 1, 16, 16)
+    estimates = lucy.iterations(Convolution(hook(), (16, 16)), image, image)
+    with progress.stoppable(stop):
+        next(estimates), next(estimates)
+        stop.set()
+        with pytest.raises(progress.Stopped):
+            next(estimates)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import Context, copy_context
+from functools import partial
 from math import prod
 from threading import Event
 from typing import Any
@@ -24,6 +25,9 @@ _SMALL, _MOST_LANES = 3 * 1_200_000, 4
 @contextmanager
 def started(count: int, device: str) -> Iterator[tuple[Submit, Callable[[], int]]]:
     """For so many inputs: a way to submit work, and to ask how many should be under way."""
+    if count == 1:
+        yield (lambda picture, options: partial(compute, picture, options)), lambda: 1
+        return
     cores, stop = torch.get_num_threads(), Event()
     lanes = min(cores, count, _MOST_LANES) if inputs.device(device).type == "cpu" else 1
     shared, whole = _pool(lanes, cores // lanes), _pool(1, cores)

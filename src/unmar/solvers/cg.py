@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from unmar.progress import checkpoint
+
 Linear = Callable[[Tensor], Tensor]
 
 
@@ -45,6 +47,7 @@ def conjugate_gradients(
     for iteration in range(iterations):
         if (size <= goal).all():
             return Solution(x, iteration, converged=True)
+        checkpoint()
         image = matrix(direction)
         curvature = dot(direction, image)
         moving = (size > goal) & (curvature > 0)

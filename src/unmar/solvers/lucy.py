@@ -11,6 +11,7 @@ from torch import Tensor
 
 from unmar.operators import Operator
 from unmar.operators.convolution import pulled_back
+from unmar.progress import checkpoint
 
 
 def richardson_lucy(blur: Operator, y: Tensor, clipped: Tensor, x: Tensor, rounds: int) -> Tensor:
@@ -69,6 +70,7 @@ class Correction:
     clipped: Tensor | None = None
 
     def __call__(self, x: Tensor) -> Iterator[tuple[Any, Tensor]]:
+        checkpoint()
         coverage, one = self._coverage, x.new_ones(())
         for at, part in pulled_back(self.blur, x, self._to_shortfall):
             yield at, torch.addcdiv(one, part, coverage[at], out=part)
