@@ -92,7 +92,8 @@ def _cleaned(
         blocks = Quantised(jpeg.operator(y.shape[-2:]), y)
         if noise.earlier < _NOISY_JPEG * blocks.noise or job.known.noise == 0:
             left = max(_JPEG_REMNANT * blocks.noise, replace(noise, std=noise.earlier).as_white)
-            mean = deblocked(blocks, stepper, blocks.sigmas()[: None if is_last and not is_quick else 2])
+            count = None if is_last and not is_quick else 2
+            mean = deblocked(blocks, stepper, blocks.sigmas()[:count])
             return replace(mean, noise=left, is_denoised=job.is_noisy(noise.later))
         # Noise that was added after the compression goes when the coefficients are rounded again.
         y, noise = blocks.start() if noise.later else y, replace(noise, std=noise.earlier)

@@ -17,7 +17,9 @@ from unmar.solvers.proximal import local_wiener
 
 # The denoiser's error is smaller than its sigma and not white, so the data count for more.
 _PRIOR_WEIGHT = 0.3
-_BORDER_ITERATIONS = 12
+# For the border in the first step, and in the later ones, which go on from it. Little of a quick
+# tile lies near its border.
+_BORDER_ITERATIONS, _QUICK_ITERATIONS = (12, 5), (6, 2)
 
 
 class Observation(Protocol):
@@ -108,10 +110,8 @@ class Linear:
 
     def _nearest(self, operator: Operator, y: Tensor, x: Tensor, sigma: float) -> Tensor:
         weight = _PRIOR_WEIGHT * (self.noise / sigma) ** 2
-        if not self.is_quick:
-            return nearest(operator, y, x, weight)
-        # Little of a tile lies near its border, and the second step goes on from the first one's.
-        return nearest(operator, y, x, weight, 2 if sigma < self.sigmas()[0] else 6)
+        first, later = _QUICK_ITERATIONS if self.is_quick else _BORDER_ITERATIONS
+        return nearest(operator, y, x, weight, later if sigma < self.sigmas()[0] else first)
 
     @property
     def _circular(self) -> Convolution | None:
@@ -124,7 +124,7 @@ class Linear:
 
 
 def nearest(
-    operator: Operator, y: Tensor, x: Tensor, weight: float, iterations: int = _BORDER_ITERATIONS
+    operator: Operator, y: Tensor, x: Tensor, weight: float, iterations: int = 12
 ) -> Tensor:
     """The proximal step. `iterations` are for blur alone, which has only its border to find."""
     first = operator.parts[0] if isinstance(operator, Chain) else operator
