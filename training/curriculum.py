@@ -13,7 +13,8 @@ from training import denoisers
 from training.denoisers import Inputs
 from training.loop import Run, fit
 from training.replay import Replay
-from unmar.methods.fast.observations import Observation
+from unmar.methods.fast.inversion import OVERSHOOT
+from unmar.methods.fast.observations import Linear, Observation
 from unmar.methods.fast.steps import for_prior
 from unmar.priors import Hint
 from unmar.priors.network import Denoiser
@@ -43,6 +44,7 @@ class Restoration:
     observation: Observation
     margin: int = 0
     x: Tensor = field(init=False)
+    shown: Tensor = field(init=False)
     sigmas: list[float] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -50,8 +52,13 @@ class Restoration:
 
     def next_example(self) -> Example:
         sigma, observation = self.sigmas.pop(0), self.observation
-        z, hint = for_prior(observation, self.x, observation.data_step(self.x, sigma))
-        return Example(self.truth, z, sigma, hint, 0.035, self.margin)
+        self.shown, hint = for_prior(observation, self.x, observation.data_step(self.x, sigma))
+        return Example(self.truth, self.shown, sigma, hint, 0.035, self.margin)
+
+    def advance(self, clean: Tensor) -> None:
+        """Go on from the network's answer to the last example."""
+        overshoots = self.sigmas and isinstance(self.observation, Linear)
+        self.x = clean[:, : self.x.shape[1]].lerp(self.shown, -OVERSHOOT if overshoots else 0)
 
 
 class Batch(NamedTuple):
@@ -91,7 +98,7 @@ class Curriculum:
     restoring: int
     crop: int
 
-    def train(self, steps: int, widths: Sequence[int] = (48, 96, 128)) -> None:
+    def train(self, steps: int, widths: Sequence[int] = denoisers.WIDTHS) -> None:
         run, pool, shape = self.run, dict[int, Restoration](), denoisers.shape(self.run, widths)
         network, steps = Denoiser(**shape).to(run.device), run.length(steps)
         plain = 0 if run.start or self.restoring == self.groups else steps // 5 // run.uses(1)
@@ -112,7 +119,7 @@ class Curriculum:
             waiting, batch = replay.draw(rng)
             clean = batch.inputs.denoised(network)
             for restoration, x in zip(waiting, clean.detach().chunk(self.groups), strict=False):
-                restoration.x = x[:, : restoration.x.shape[1]]
+                restoration.advance(x)
             waiting.clear()
             return (batch.errors(clean) / batch.usual_errors).mean()
 
@@ -122,7 +129,7 @@ class Curriculum:
                 restoration = self.damage(rng, truth)
                 while restoration.sigmas:
                     batch = Batch.of([restoration.next_example()])
-                    restoration.x = batch.inputs.denoised(network)
+                    restoration.advance(batch.inputs.denoised(network))
                 errors.append(batch.errors(restoration.x))
             return f"held out {-20 * torch.cat(errors).log10().mean():.2f} dB"
 
@@ -133,5 +140,5 @@ class Curriculum:
 
     def _crops(self, rng: np.random.Generator) -> Tensor:
         each = max(self.run.batch_size(self.groups) // self.groups, 1)
-        crops = self.run.scenes(0.04).batch(rng, each, self.run.crop or self.crop)
+        crops = self.run.scenes(0.08).batch(rng, each, self.run.crop or self.crop)
         return crops.mean(1, keepdim=True) if rng.random() < 0.13 else crops

@@ -39,10 +39,14 @@ def noisy(rng: np.random.Generator, truth: Tensor) -> Example:
         x = truth + sigma * dice.white_noise(truth.shape[1])
     else:
         sigma, grain = log_uniform(rng, 0.008, 0.25), 0.0
-        field = sensor.noise(dice, truth.expand(-1, 3, -1, -1))[:, : truth.shape[1]]
+        field = _cameras(dice, truth)
         x, grain = noise.quantised(truth + sigma * field, 8), float(sensor.grain(field).mean())
     hint = Hint(torch.zeros_like(x), frozenset(), sigma, grain=grain)
     return Example(truth, x, sigma, hint, 0.1 * (sigma / np.hypot(sigma, 1)) ** 0.6)
+
+
+def _cameras(dice: Dice, image: Tensor) -> Tensor:
+    return sensor.noise(dice, image.expand(-1, 3, -1, -1))[:, : image.shape[1]]
 
 
 def linear(
@@ -72,7 +76,11 @@ def linear(
 
     quiet = "blur" not in kinds and rng.random() < 0.35
     std = 0.0 if quiet else log_uniform(rng, *[(0.002, 0.05), (0.008, 0.03)][rng.integers(2)])
-    y = noise.quantised(clean + std * Dice(rng, clean).white_noise(clean.shape[1]), 8)
+    field = Dice(rng, clean).white_noise(clean.shape[1])
+    if estimated and is_blur and rng.random() < 0.3:
+        # What is left of a camera's noise is blotchy, and deblurring must not lift it into mottle.
+        std, field = log_uniform(rng, 0.001, 0.008), _cameras(Dice(rng, clean), clean)
+    y = noise.quantised(clean + std * field, 8)
     if is_blur and rng.random() < 0.15:
         y = storage.compressed(rng, y, dice.chance(1), 65, 98)[0]
         std = float(torch.std(y - clean))
@@ -86,8 +94,13 @@ def linear(
     is_bare = is_blur and (model is InLight or (rng.random() < 0.4 and quick < 1))
     operator = parts[0] if is_bare else Chain(*parts)
     is_quick = is_blur and rng.random() < quick
-    return Restoration(truth, model(operator, y, std, kinds, estimated, is_quick), margin)
+    restoration = Restoration(truth, model(operator, y, std, kinds, estimated, is_quick), margin)
+    # The number of steps varies, so that it can be changed without training again.
+    sigmas = restoration.sigmas
+    count = max(len(sigmas) - int(rng.integers(3)), 2)
+    restoration.sigmas = np.geomspace(sigmas[0], sigmas[-1], count).tolist()
+    return restoration
 
 
 def train(run: Run) -> None:
-    Curriculum(run, linear, noisy, groups=12, restoring=7, crop=64).train(steps=42_000)
+    Curriculum(run, linear, noisy, groups=12, restoring=8, crop=80).train(steps=42_000)

@@ -28,8 +28,8 @@ _STARTS = [(0.65, angle) for angle in (0, 45, 90, 135)] + [(0.4, angle) for angl
 _COARSE_ROUNDS, _ARCS = 5, 8
 # A kernel whose log error ratio is forecast below this goes on without its rivals.
 _SURE = 0.6
-# Below this forecast a search is easy: its coarse scales keep a few starts, its fine ones take
-# fewer rounds, and no kernel is sought in ink.
+# Below this forecast a search is easy: its coarse scales keep a few starts, and its fine ones take
+# fewer rounds.
 _EASY, _FEW = 0.3, 4
 # The search of a view is tried so many times. It ends early with a kernel whose log error ratio is
 # below the first of these, or below the second if its sd is under the third.
@@ -181,7 +181,7 @@ def _concluded(state: DeconvolutionState, region: Tensor, noise: float) -> Estim
     """Refine the network's kernel with L0 edges, and let simpler ones compete with it."""
     assert state.log_errors is not None
     log_error_ratio, state = float(state.log_errors[0, 1]), refine_with_l0_edges(state)
-    if log_error_ratio > _EASY and has_plain_ground(region):
+    if log_error_ratio > _GOOD and has_plain_ground(region):
         inked = kernel_from_ink(region, noise, state.kernel.shape[-1] // 2)
         rival = refine_with_l0_edges(_with_kernels(state, [inked]))
         if implausibility(rival).sum() < implausibility(state).sum():

@@ -18,6 +18,8 @@ from unmar.progress import track
 # An estimated kernel is wrong by about this much in the data, until the residual says how much.
 _USUAL_MISFIT, _MISFITS = 0.006, (0.003, 0.012)
 _REFIT_BEFORE, _MEASURE_BEFORE = (2, 3), (3, 4, 5)
+# The steps of deblurring before the last few settle only large shapes, and take the light network.
+_FINE_STEPS = 4
 # As in ADMM, a data step starts beyond the prior's estimate, by this share of what that removed.
 OVERSHOOT = 0.25
 
@@ -27,6 +29,7 @@ class Step:
     sigma: float
     refit: bool = False
     measure_misfit: bool = False
+    is_rough: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,9 @@ class Model:
         """A tile takes the kernel and the misfit as it is given them."""
         refits = _REFIT_BEFORE if refit and not is_tile else ()
         measures = _MEASURE_BEFORE if self.misfit and not is_tile else ()
-        sigmas = enumerate(self.observation.sigmas())
-        return [Step(sigma, index in refits, index in measures) for index, sigma in sigmas]
+        sigmas = self.observation.sigmas()
+        rough = len(sigmas) - _FINE_STEPS if self.observation.kinds == {"blur"} else 0
+        return [Step(s, n in refits, n in measures, n < rough) for n, s in enumerate(sigmas)]
 
     def refitted(self, x: Tensor) -> Model:
         return replace(self, seen=self.seen.refitted(*self.observation.for_refitting(x)))
@@ -88,6 +92,6 @@ def plug_and_play(
             model = model.refitted(x)
         if step.measure_misfit:
             model = model.with_measured_misfit(x)
-        earlier, (x, change) = x, stepper.step(model.observation, ahead, step.sigma)
+        earlier, (x, change) = x, stepper.step(model.observation, ahead, step.sigma, step.is_rough)
         ahead = torch.lerp(x, ahead + change, -OVERSHOOT)
     return model, x, earlier, change

@@ -29,10 +29,13 @@ class Stepper:
         self._prior, self.turns = prior, prior.turns_freely
         self._orientations: Iterator[int] = islice(cycle(_ORIENTATIONS), seed % 8, None)
 
-    def step(self, observation: Observation, x: Tensor, sigma: float) -> tuple[Tensor, Tensor]:
+    def step(
+        self, observation: Observation, x: Tensor, sigma: float, is_rough: bool = False
+    ) -> tuple[Tensor, Tensor]:
         """The next estimate, and what the data step changed on the way to it."""
         z = observation.data_step(x, sigma)
         shown, hint = for_prior(observation, x, z)
+        hint = replace(hint, is_quick=True) if is_rough else hint
         return self.refine(shown, sigma, hint, observation.origin) + (z - shown), z - x
 
     def refine(
