@@ -92,6 +92,9 @@ def trust(choice: Choice) -> Tensor:
     The network has met few kernels that are so wrong, as that of a moving subject is.
     """
     residual, image = (x.mean(1, keepdim=True) for x in (choice.residual, choice.cautious))
+    # Every kernel keeps the mean, so an offset is no sign of a wrong one. The prior leaves it.
+    offset = F.avg_pool2d(F.avg_pool2d(residual, 3, ceil_mode=True), 5, 1, 2, False, False)
+    residual = residual - F.interpolate(offset, residual.shape[-2:], mode="bilinear")
     smooth, coarse = (F.avg_pool2d(x, 3, ceil_mode=True) for x in (residual, image))
     # White noise has a ninth of its power left in a mean of nine pixels, and so cancels here.
     power = F.avg_pool2d(residual.square(), 3, ceil_mode=True)

@@ -17,7 +17,9 @@ from unmar.progress import track
 
 # An estimated kernel is wrong by about this much in the data, until the residual says how much.
 _USUAL_MISFIT, _MISFITS = 0.006, (0.003, 0.012)
-_REFIT_BEFORE, _MEASURE_BEFORE = (2, 3), (3, 4, 5)
+_REFIT_BEFORE, _MEASURE_BEFORE = (1, 2, 3), (3, 4, 5)
+# A kernel whose log error ratio is forecast below this does without the first refit.
+_SETTLED = 0.36
 # The steps of deblurring before the last few settle only large shapes, and take the light network.
 _FINE_STEPS = 4
 # As in ADMM, a data step starts beyond the prior's estimate, by this share of what that removed.
@@ -58,7 +60,9 @@ class Model:
 
     def schedule(self, refit: bool, is_tile: bool) -> list[Step]:
         """A tile takes the kernel and the misfit as it is given them."""
-        refits = _REFIT_BEFORE if refit and not is_tile else ()
+        blur = self.seen.blur
+        is_settled = blur is not None and blur.log_error_ratio < _SETTLED
+        refits = _REFIT_BEFORE[is_settled:] if refit and not is_tile else ()
         measures = _MEASURE_BEFORE if self.misfit and not is_tile else ()
         sigmas = self.observation.sigmas()
         rough = len(sigmas) - _FINE_STEPS if self.observation.kinds == {"blur"} else 0
