@@ -98,7 +98,7 @@ class Curriculum:
     restoring: int
     crop: int
 
-    def train(self, steps: int, widths: Sequence[int] = denoisers.WIDTHS) -> None:
+    def train(self, steps: int, widths: Sequence[int] = (48, 96, 128)) -> None:
         run, pool, shape = self.run, dict[int, Restoration](), denoisers.shape(self.run, widths)
         network, steps = Denoiser(**shape).to(run.device), run.length(steps)
         plain = 0 if run.start or self.restoring == self.groups else steps // 5 // run.uses(1)

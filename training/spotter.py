@@ -21,10 +21,10 @@ from unmar.diagnosis.mask import has_few_tones
 from unmar.diagnosis.spotter import CELL, Sighting, Spotter, summary
 from unmar.operators import Mask
 
-_SYNTHETIC, _LOOKALIKES = 0.14, 0.18
+_SYNTHETIC, _LOOKALIKES = 0.14, 0.22
 _MIX = Mix(0.15, 0.08, 0.08, 0.04, 0.1, (3, 24), turning=0, dust=0, noise=0.25, enlarged=0.04)
 _MIX = replace(_MIX, resampled=0.01, jpeg=0.13, missing=0, later_noise=0.03)
-_SIDES, _PIXELS = (64, 64, 80, 80, 96, 144), 90_000
+_SIDES, _PIXELS = (64, 80, 96, 112, 144, 176), 90_000
 # The sides of the pictures on which the decision is fitted, how many make a batch, and how many
 # times they were shrunk. Shrinking leaves specks and broken lines.
 _PICTURES = (160, 4, 1), (256, 4, 1), (256, 4, 1), (336, 3, 1), (432, 2, 1), (128, 5, 2)
@@ -39,6 +39,8 @@ def examples(
     rng: np.random.Generator, scenes: Tensor, marked: float, layers: int = 4, scale: int = 1
 ) -> Scans:
     dice = Dice(rng, scenes)
+    # Other colours make the few photographs harder to learn by heart.
+    scenes = dice.sometimes(0.3, lambda _, x: x.roll(int(rng.integers(1, 3)), 1), scenes)
     scenes = dice.sometimes(_LOOKALIKES, lookalikes.furnished, scenes)
     image = shoot(rng, scenes, replace(_MIX, scale=scale, aliased=0.5)).image
     image = dice.sometimes(0.02, _with_filled_dropouts, image)

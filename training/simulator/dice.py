@@ -26,6 +26,12 @@ class Dice:
         """Values on the batch's device, without waiting for the work that is queued there."""
         return torch.from_numpy(values).to(self.like.dtype).to(self.like.device, non_blocking=True)
 
+    def shared(self, drawn: np.ndarray) -> Tensor:
+        """A few square drawings, turned and repeated until each image has one."""
+        planes = self.sent(drawn)[:, None]
+        turned = torch.cat([planes.rot90(turns, (2, 3)) for turns in range(4)])
+        return turned[torch.arange(len(self.like), device=planes.device) % len(turned)]
+
     def log_uniform(self, low: float, high: float) -> Tensor:
         return self.uniform(np.log(low), np.log(high)).exp()
 

@@ -20,7 +20,7 @@ def kernel(rng: np.random.Generator, size: int, stretched: bool = False) -> np.n
     elif kind < 0.75:
         blur = psf.line(rng.uniform(0.3, 1) * (size - 2), rng.uniform(0, 180), size)
     elif kind < 0.96 or size < 19:
-        blur = psf.disc(rng.uniform(min(1.8, size / 3), 1.9 + size / 4), size)
+        blur = _defocus(rng, size)
     else:
         blur = psf.gaussian(rng.uniform(2.4, 0.9 + size / 10), size)
     return _through_lens(rng, blur)
@@ -34,6 +34,17 @@ def sweep(rng: np.random.Generator, size: int) -> np.ndarray:
     path -= path.mean()
     reach = rng.uniform(0.6, 1) * (size // 2 - 1)
     return _through_lens(rng, psf.exposed(path * reach / np.abs(path).max(), size))
+
+
+def _defocus(rng: np.random.Generator, size: int) -> np.ndarray:
+    """A disc. Spherical aberration brightens its rim or its middle, and softens its edge."""
+    radius = rng.uniform(min(1.8, size / 3), 1.9 + size / 4)
+    disc = psf.disc(radius, size)
+    if rng.random() < 0.65:
+        return disc
+    distance = np.hypot(*(np.indices(disc.shape) - size // 2)) / radius
+    disc = disc * np.exp(rng.uniform(-1.2, 0.8) * distance**2)
+    return ndimage.gaussian_filter(disc, rng.uniform(0, 0.18) * radius, mode="constant")
 
 
 def _through_lens(rng: np.random.Generator, blur: np.ndarray) -> np.ndarray:

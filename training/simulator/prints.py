@@ -56,7 +56,7 @@ def _worn(dice: Dice, image: Tensor, lightness: Tensor, layers: int) -> Tensor:
     rng, side, count = dice.rng, image.shape[-1], min(len(image), _OUTLINES)
     usual, large = np.exp(rng.uniform(-0.35, 0.35, count)), rng.uniform(1.4, 3, count)
     sizes = np.where(rng.random(count) < 0.8, usual, large)
-    size, depth = _shared(dice, sizes[:, None, None]), rng.integers(1, layers + 1, count)
+    size, depth = dice.shared(sizes[:, None, None]), rng.integers(1, layers + 1, count)
     # Bare paper has the colour of the picture's highlights, and dust has none.
     mean = image.mean((1, 2, 3), keepdim=True)
     cast = image.mean((2, 3), keepdim=True) - mean
@@ -68,8 +68,8 @@ def _worn(dice: Dice, image: Tensor, lightness: Tensor, layers: int) -> Tensor:
         for index in np.flatnonzero(depth > layer):
             outlines[index], roughness[index] = wear.worn(rng, side, sizes[index])
         field = unit(smoothed(dice.white_noise(1), size * dice.log_uniform(0.5, 2.5)))
-        uneven = (1 + _shared(dice, roughness).relu() * (0.8 * field - 0.5)).clamp(0, 1.1)
-        cover = softened(_shared(dice, outlines) * uneven, size * dice.log_uniform(0.2, 0.9))
+        uneven = (1 + dice.shared(roughness).relu() * (0.8 * field - 0.5)).clamp(0, 1.1)
+        cover = softened(dice.shared(outlines) * uneven, size * dice.log_uniform(0.2, 0.9))
         cover = (cover * dice.uniform(0.55, 1.3)).clamp(0, 1)
         is_light = dice.uniform(0, 1) < lightness
         # A raised edge throws a shadow.
@@ -77,17 +77,10 @@ def _worn(dice: Dice, image: Tensor, lightness: Tensor, layers: int) -> Tensor:
         image = image * (1 - shadow * (is_light & dice.chance(0.22)))
         image = image.lerp(torch.where(is_light, paper, dirt), cover)
     cuts = np.stack([marks.unscratched(rng, (side, side)) for _ in range(-(-count // 4))])
-    cut = original.where(_shared(dice, cuts) > 0, (dice.uniform(0, 1) < lightness).float())
+    cut = original.where(dice.shared(cuts) > 0, (dice.uniform(0, 1) < lightness).float())
     # Prints get marks, and drawings on a screen do not.
     is_drawing = (original.diff().abs() < 1e-4).float().mean((1, 2, 3), keepdim=True) > 0.7
     return original.where(is_drawing, cut.where(dice.chance(0.04), image))
-
-
-def _shared(dice: Dice, drawn: np.ndarray) -> Tensor:
-    """A few square drawings, turned and repeated until each image has one."""
-    planes = dice.sent(drawn)[:, None]
-    turned = torch.cat([planes.rot90(turns, (2, 3)) for turns in range(4)])
-    return turned[torch.arange(len(dice.like), device=planes.device) % len(turned)]
 
 
 def _through_scanner(dice: Dice, planes: Tensor) -> Tensor:

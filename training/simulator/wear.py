@@ -95,7 +95,8 @@ def _scuffs(sheet: Sheet, size: float) -> float:
     rng, centre = sheet.rng, sheet.anywhere()
     spread, directions = size * log_uniform(rng, 8, 70), rng.uniform(0, 7, rng.integers(1, 4))
     disorder, longest = log_uniform(rng, 0.04, 0.7), log_uniform(rng, 20, 150)
-    for point in centre + spread * sheet.scatter(round(log_uniform(rng, 4, 70))):
+    # A hard rub leaves so many that they merge into a haze.
+    for point in centre + spread * sheet.scatter(round(log_uniform(rng, 5, 200))):
         headings = rng.normal(rng.choice(directions), disorder) + rng.normal(0, 0.08, 6).cumsum()
         path = _through(point, headings, size * log_uniform(rng, 5, longest) / 6)
         widths = size * log_uniform(rng, 0.5, 3) * rng.uniform(0.4, 1.3, 6)
