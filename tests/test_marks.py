@@ -59,6 +59,15 @@ def test_pixels_away_from_the_marks_keep_their_values(result):
     assert result.mask[ndimage.maximum_filter(COVER, 7) < 0.01].mean() < 0.02
 
 
+def test_the_glints_of_a_dusty_picture_are_kept():
+    clean, alpha = data.coffee()[44:300, 200:456], cover(256, 2)
+    found = unmar.restore(marked(clean, alpha))
+    small = ndimage.white_tophat(clean.min(2), 13) > 100
+    glints = small & (ndimage.maximum_filter(alpha, 9) < 0.01)
+    assert found.damage == ["missing"]
+    assert found.image[glints].mean() > 0.85 * clean[glints].mean()
+
+
 def test_intervals_cover_the_filled_pixels(result):
     inside = (result.lower <= CLEAN / 255 + 0.002) & (result.upper >= CLEAN / 255 - 0.002)
     assert 0.9 < inside[result.mask].mean() < 0.995
@@ -134,10 +143,10 @@ def test_what_is_not_dust(name):
 def test_the_simulators_veil_is_what_the_marks_added():
     """A picture and its marked twin differ by the veil, unless grain or JPEG came afterwards."""
     scenes, errors = tensor(photo(side=96)), []
-    for seed in range(20):
+    for seed in range(80):
         image, veil, _ = scan(np.random.default_rng(seed), scenes, torch.ones(1, dtype=torch.bool))
         errors.append(float((image - veil - scenes).abs().max()) if veil.any() else 1)
-    assert sorted(errors)[3] < 0.51 / 255
+    assert sorted(errors)[15] < 0.51 / 255
     assert not scan(np.random.default_rng(0), scenes, torch.zeros(1, dtype=torch.bool)).veil.any()
 
 

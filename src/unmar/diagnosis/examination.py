@@ -113,8 +113,8 @@ class _Examination:
         """Dust, hairs and cracks, together with what was lost outright. None if there are none."""
         if min(self.image.shape[-2:]) < LEAST_SIDE or (lost and lost.mask.mean() > _MOST_LOST):
             return None
-        marks = Marks(lost.filled(self.image) if lost else self.image)
         word = _USERS_WORD if self.known.log_odds("missing") == inf and not lost else 0
+        marks = Marks(lost.filled(self.image) if lost else self.image, bool(word))
         if not word and has_few_tones(self.image[0].cpu().numpy()):
             return None
         mask = marks.mask if marks.log_odds + word > 0 else np.zeros((), bool)

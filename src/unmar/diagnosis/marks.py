@@ -18,16 +18,19 @@ LEAST_SIDE = 128
 # A picture with more pixels is judged from a smaller view, and from four windows of this side.
 _MOST_PIXELS, _WINDOW = 800_000, 256
 _TILING = Tiling(768, 64)
-# The log odds of a mark's own pixels, and of its fringe, which is at most 2 px wide.
-_SURE, _POSSIBLE = -0.3, -2.3
+# A mark has some pixels with the first log odds, and goes on through those with the second, for at
+# most so many pixels. A glint seldom has the first, and a scuff is mostly the second.
+_SURE, _POSSIBLE, _REACH = 0.5, -2.3, 12
+# The first of those, if the user says that there are marks.
+_SURE_IF_STATED = -0.5
 _VISIBLE = 0.025
 
 
 class Marks:
     """The marks on an image (1, channels, height, width). Each answer is worked out on demand."""
 
-    def __init__(self, image: Tensor) -> None:
-        self._image = image
+    def __init__(self, image: Tensor, is_stated: bool = False) -> None:
+        self._image, self._sure = image, _SURE_IF_STATED if is_stated else _SURE
         self._reduction = min(ceil(sqrt(prod(image.shape[-2:]) / _MOST_PIXELS)), *image.shape[-2:])
 
     @cached_property
@@ -39,7 +42,8 @@ class Marks:
         """Where the marks are, given that there are some."""
         tone = tone_of(torch.cat([seen.expected.flatten(2) for seen in self._first_looks], 2))
         log_odds = self.maps(tone)[0][0, 0].cpu().numpy()
-        return np.asarray(ndimage.maximum_filter(log_odds > _SURE, 5) & (log_odds > _POSSIBLE))
+        sure, possible = log_odds > self._sure, log_odds > _POSSIBLE
+        return np.asarray(ndimage.binary_dilation(sure, np.ones((3, 3)), _REACH, possible))
 
     def maps(self, tone: float) -> tuple[Tensor, Tensor, Tensor]:
         """The log odds, veil and error of a `Sighting`, for the whole image.
@@ -77,11 +81,10 @@ class Marks:
 
 
 def _mapped(image: Tensor, tone: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The network's errors depend on orientation, so two looks are averaged."""
+    """The network's errors depend on orientation, so its looks from four sides are averaged."""
 
-    def twice(tile: Tensor) -> Tensor:
-        first, second = (torch.cat(look(x, tone)[:3], 1) for x in (tile, tile.flip(2, 3).mT))
-        return (first + second.flip(2, 3).mT) / 2
+    def turned(tile: Tensor, turns: int) -> Tensor:
+        return torch.cat(look(tile.rot90(turns, (2, 3)), tone)[:3], 1).rot90(-turns, (2, 3))
 
-    maps = _TILING.apply(twice, image)
+    maps = _TILING.apply(lambda x: torch.stack([turned(x, n) for n in range(4)]).mean(0), image)
     return maps[:, :1], maps[:, 1:-1], maps[:, -1:]

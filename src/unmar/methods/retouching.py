@@ -34,13 +34,15 @@ def retouched(job: Job, restored: Restored) -> Restored:
     # What shows through is as noisy or blurred as the input, which the fill's surroundings reveal.
     spoilt = missing.filled((y - fill).square().mean(1, keepdim=True))
     variance = error.square() + 4 * F.avg_pool2d(spoilt, 5, 1, 2)
-    trust = _FILL_ERROR**2 / (_FILL_ERROR**2 + variance) * (~known & (log_odds > _UNSEEN))
-    image = fill.lerp(y - log_odds.sigmoid() * veil, trust)
+    is_seen, chance = ~known & (log_odds > _UNSEEN), log_odds.sigmoid()
+    trust = _FILL_ERROR**2 / (_FILL_ERROR**2 + variance) * is_seen
     shown = trust * _OPAQUE**2 / (_OPAQUE**2 + variance)
-    image = image + _grain(fill, known, job.diagnosis.noise.std) * (1 - shown.square()).sqrt()
+    grain = _grain(fill, known, job.diagnosis.noise.std) * (1 - shown.square()).sqrt()
+    # Where there may be no mark, the input stays, but for what the restoration changed around it.
+    unmarked = torch.where(is_seen, y + missing.filled(fill - y), fill)
+    image = unmarked.lerp(fill.lerp(y - veil, trust) + grain, chance.where(is_seen, 1))
     maps = restored.uncertainty
     if maps:
-        chance = log_odds.sigmoid()
         # A mark may be there or not, and what it added is uncertain too.
         std = (chance * error.square() + chance * (1 - chance) * veil.square()).sqrt()
         maps = _widened(maps, image, std.where(~known | (chance > 0.05), 0))

@@ -21,6 +21,7 @@ _REFIT_BEFORE, _MEASURE_BEFORE = (1, 2, 3), (3, 4, 5)
 # A kernel whose log error ratio is forecast below this does without the first refit.
 _SETTLED = 0.36
 # The steps of deblurring before the last few settle only large shapes, and take the light network.
+# It cannot clear up the ringing with which blur of light starts.
 _FINE_STEPS = 4
 # As in ADMM, a data step starts beyond the prior's estimate, by this share of what that removed.
 OVERSHOOT = 0.25
@@ -65,7 +66,8 @@ class Model:
         refits = _REFIT_BEFORE[is_settled:] if refit and not is_tile else ()
         measures = _MEASURE_BEFORE if self.misfit and not is_tile else ()
         sigmas = self.observation.sigmas()
-        rough = len(sigmas) - _FINE_STEPS if self.observation.kinds == {"blur"} else 0
+        is_plain = self.observation.kinds == {"blur"} and not isinstance(self.observation, InLight)
+        rough = len(sigmas) - _FINE_STEPS if is_plain else 0
         return [Step(s, n in refits, n in measures, n < rough) for n, s in enumerate(sigmas)]
 
     def refitted(self, x: Tensor) -> Model:
