@@ -65,7 +65,7 @@ def test_the_glints_of_a_dusty_picture_are_kept():
     small = ndimage.white_tophat(clean.min(2), 13) > 100
     glints = small & (ndimage.maximum_filter(alpha, 9) < 0.01)
     assert found.damage == ["missing"]
-    assert found.image[glints].mean() > 0.85 * clean[glints].mean()
+    assert found.image[glints].mean() > 0.92 * clean[glints].mean()
 
 
 def test_intervals_cover_the_filled_pixels(result):

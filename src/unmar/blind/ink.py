@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from unmar.blind.kernel_fit import fit_kernel, unit_sum
 from unmar.blind.kernel_network import DeconvolutionState, deconvolve
@@ -21,11 +22,16 @@ _WINDOW, _RADIUS = 208, 18
 # The falling cost of an edge in the rounds at each scale, and how many edges a marked pixel costs.
 _COSTS, _INK = np.geomspace(0.02, 0.004, 9).tolist(), 3
 _OVERSHOOT, _FAINTEST = 1.5, 0.03
+# A page keeps up to 0.6 of its contrast in 8 x 8 cells, and a portrait before a wall about 0.9.
+_MOST_COARSE = 0.75
 
 
-def has_plain_ground(image: Tensor) -> bool:
-    """Whether a third of the pixels are about as light as the lightest, or as the darkest."""
-    grey = image[(..., *busiest(image, _WINDOW))].mean(1).flatten()
+def may_be_ink(image: Tensor) -> bool:
+    """Whether a third of the pixels are about as light as the lightest, or as the darkest, and
+    much of the contrast vanishes at a coarse scale."""
+    grey = image[(..., *busiest(image, _WINDOW))].mean(1)
+    if F.adaptive_avg_pool2d(grey, 8).std() > _MOST_COARSE * grey.std():
+        return False
     darkest, dark, light, lightest = grey.quantile(grey.new_tensor([0.03, 0.33, 0.67, 0.97]))
     return bool(min(dark - darkest, lightest - light) < 0.18 * (lightest - darkest))
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from unmar.blind.evidence import implausibility, softest_fit
-from unmar.blind.ink import has_plain_ground, kernel_from_ink
+from unmar.blind.ink import may_be_ink, kernel_from_ink
 from unmar.blind.kernel_fit import neighbourhood
 from unmar.blind.kernel_network import DeconvolutionState, KernelNetwork
 from unmar.blind.l0 import refine_with_l0_edges
@@ -181,7 +181,7 @@ def _concluded(state: DeconvolutionState, region: Tensor, noise: float) -> Estim
     """Refine the network's kernel with L0 edges, and let simpler ones compete with it."""
     assert state.log_errors is not None
     log_error_ratio, state = float(state.log_errors[0, 1]), refine_with_l0_edges(state)
-    if log_error_ratio > _GOOD and has_plain_ground(region):
+    if log_error_ratio > _RIVAL_LOG_ERROR_RATIO and may_be_ink(region):
         inked = kernel_from_ink(region, noise, state.kernel.shape[-1] // 2)
         rival = refine_with_l0_edges(_with_kernels(state, [inked]))
         if implausibility(rival).sum() < implausibility(state).sum():

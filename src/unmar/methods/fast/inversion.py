@@ -18,7 +18,8 @@ from unmar.progress import track
 # An estimated kernel is wrong by about this much in the data, until the residual says how much.
 _USUAL_MISFIT, _MISFITS = 0.006, (0.003, 0.012)
 _REFIT_BEFORE, _MEASURE_BEFORE = (1, 2, 3), (3, 4, 5)
-# A kernel whose log error ratio is forecast below this does without the first refit.
+# A kernel whose log error ratio is forecast below this does without the first refit, unless
+# the forecast was made on a picture with holes.
 _SETTLED = 0.36
 # The steps of deblurring before the last few settle only large shapes, and take the light network.
 # It cannot clear up the ringing with which blur of light starts.
@@ -61,12 +62,12 @@ class Model:
 
     def schedule(self, refit: bool, is_tile: bool) -> list[Step]:
         """A tile takes the kernel and the misfit as it is given them."""
-        blur = self.seen.blur
+        blur = self.seen.blur if self.observation.kinds == {"blur"} else None
         is_settled = blur is not None and blur.log_error_ratio < _SETTLED
         refits = _REFIT_BEFORE[is_settled:] if refit and not is_tile else ()
         measures = _MEASURE_BEFORE if self.misfit and not is_tile else ()
         sigmas = self.observation.sigmas()
-        is_plain = self.observation.kinds == {"blur"} and not isinstance(self.observation, InLight)
+        is_plain = blur is not None and not isinstance(self.observation, InLight)
         rough = len(sigmas) - _FINE_STEPS if is_plain else 0
         return [Step(s, n in refits, n in measures, n < rough) for n, s in enumerate(sigmas)]
 
