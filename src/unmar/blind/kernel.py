@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from unmar.blind.evidence import implausibility, softest_fit
-from unmar.blind.ink import may_be_ink, kernel_from_ink
+from unmar.blind.ink import kernel_from_ink, may_be_ink
 from unmar.blind.kernel_fit import neighbourhood
 from unmar.blind.kernel_network import DeconvolutionState, KernelNetwork
 from unmar.blind.l0 import refine_with_l0_edges
