@@ -21,8 +21,8 @@ _REFIT_BEFORE, _MEASURE_BEFORE = (1, 2, 3), (3, 4, 5)
 # A kernel whose log error ratio is forecast below this does without the first refit, unless
 # the forecast was made on a picture with holes.
 _SETTLED = 0.36
-# The steps of deblurring before the last few settle only large shapes, and take the light network.
-# It cannot clear up the ringing with which blur of light starts.
+# With such a kernel, the steps before the last few take the light network. That would mislead the
+# refits of a doubtful one, and cannot clear up the ringing with which blur of light starts.
 _FINE_STEPS = 4
 # As in ADMM, a data step starts beyond the prior's estimate, by this share of what that removed.
 OVERSHOOT = 0.25
@@ -67,7 +67,7 @@ class Model:
         refits = _REFIT_BEFORE[is_settled:] if refit and not is_tile else ()
         measures = _MEASURE_BEFORE if self.misfit and not is_tile else ()
         sigmas = self.observation.sigmas()
-        is_plain = blur is not None and not isinstance(self.observation, InLight)
+        is_plain = is_settled and not isinstance(self.observation, InLight)
         rough = len(sigmas) - _FINE_STEPS if is_plain else 0
         return [Step(s, n in refits, n in measures, n < rough) for n, s in enumerate(sigmas)]
 
