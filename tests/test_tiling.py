@@ -47,7 +47,6 @@ def test_the_prior_in_tiles_leaves_no_seam():
 def test_tiled_equals_whole(damaged, options, monkeypatch):
     whole = unmar.restore(damaged(), uncertainty=True, **options)
     monkeypatch.setattr(tiles, "TILE", 200)
-    monkeypatch.setattr(tiles, "_MOST_WHOLE_WITH_BLUR", 2)
     monkeypatch.setattr(tiles, "_LEAST_TILE_IN_OVERLAPS", 2)
     tiled = unmar.restore(damaged(), uncertainty=True, **options)
     assert not np.array_equal(tiled.std, whole.std)
@@ -60,7 +59,6 @@ def test_tiled_equals_whole(damaged, options, monkeypatch):
 def test_the_quick_way_for_many_megapixels_gives_up_little(monkeypatch):
     y = recorded(blurred(CLEAN, hook()), 0.01)
     monkeypatch.setattr(tiles, "TILE", 200)
-    monkeypatch.setattr(tiles, "_MOST_WHOLE_WITH_BLUR", 2)
     monkeypatch.setattr(tiles, "_LEAST_TILE_IN_OVERLAPS", 2)
     thorough = psnr(unmar.restore(y).image, CLEAN)
     monkeypatch.setattr("unmar.methods.fast.QUICK_ABOVE", 0)
@@ -73,7 +71,6 @@ def test_tikhonov_in_tiles_equals_whole(monkeypatch):
     y, options = recorded(blurred(CLEAN, hook()), 0.01)[..., 1], {"psf": hook(), "noise": 0.01}
     whole = unmar.restore(y, method="tikhonov", **options)
     monkeypatch.setattr(tiles, "TILE", 200)
-    monkeypatch.setattr(tiles, "_MOST_WHOLE_WITH_BLUR", 2)
     monkeypatch.setattr(tiles, "_LEAST_TILE_IN_OVERLAPS", 2)
     assert 45 < psnr(unmar.restore(y, method="tikhonov", **options).image, whole.image) < 100
 

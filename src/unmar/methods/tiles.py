@@ -17,14 +17,10 @@ from unmar.tiling import Tiling
 # In output pixels.
 TILE, _CONTEXT = 672, 32
 _LEAST_TILE_IN_OVERLAPS = 4
-# The area, in tiles, that is restored whole. Blur needs wide overlaps and a pilot, which a picture
-# of only a few tiles would not repay.
-_MOST_WHOLE, _MOST_WHOLE_WITH_BLUR = 2, 4
 
 
 def is_large(job: Job) -> bool:
-    tiles = _MOST_WHOLE_WITH_BLUR if "blur" in job.diagnosis.stages.kinds else _MOST_WHOLE
-    return job.diagnosis.scale**2 * prod(job.image.shape[-2:]) > tiles * TILE**2
+    return job.diagnosis.scale**2 * prod(job.image.shape[-2:]) > 2 * TILE**2
 
 
 def pilot(job: Job) -> Job:
