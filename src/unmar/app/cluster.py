@@ -16,6 +16,8 @@ from unmar.extras import require
 from unmar.result import Result
 
 _LOOPBACK = "127.0.0.1"
+# Dask would have glibc hand back all freed memory, and faulting it in again doubles the time.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 
 
 @contextmanager
@@ -50,8 +52,8 @@ def _local(workers: int) -> Iterator[Any]:
     import torch
 
     threads = str(max(torch.get_num_threads() // workers, 1))
-    names = "OMP_NUM_THREADS", "MKL_NUM_THREADS"
-    dask.config.set({f"distributed.nanny.pre-spawn-environ.{name}": threads for name in names})
+    variables = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, **_ALLOCATOR}
+    dask.config.set({"distributed.nanny.pre-spawn-environ": variables})
     start = partial(
         distributed.LocalCluster,
         n_workers=workers,
