@@ -69,7 +69,7 @@ def test_results_in_the_input_folder_do_not_become_inputs(here):
         assert [r["output"] for r in records("restore . -o . --draws 1")] == ["a.png"]
 
 
-def test_a_full_disk_stops_the_run_and_the_same_command_finishes(monkeypatch):
+def test_a_full_disk_stops_the_run_and_the_same_command_finishes(monkeypatch, calls):
     def filling(file, picture):
         file.write(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -79,8 +79,11 @@ def test_a_full_disk_stops_the_run_and_the_same_command_finishes(monkeypatch):
     with monkeypatch.context() as patch:
         full = replace(files.format_of(Path("a.png")), write=filling)
         patch.setitem(files.writing._FORMATS, ".png", full)
+        patch.setattr("unmar.app.threads._MOST_LANES", 1)
         done = run("restore a.npy in -o out")
     assert (done.exit_code, done.stderr.count("No space")) == (1, 1)
+    # The one input that was read ahead may have been begun.
+    assert len(calls) in (4, 5)
     assert run("restore a.npy in -o out").stdout.count("Already done") == 1
     assert sorted(os.listdir("out")) == [".unmar", *NAMES, "a.npy"]
 

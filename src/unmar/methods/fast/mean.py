@@ -72,7 +72,9 @@ def unblended(job: Job, pilot: Mean | None = None, is_quick: bool = False) -> Me
     stages, stepper = job.diagnosis.stages.effective, Stepper(job.prior, job.seed)
     kinds, missing = frozenset(stages.kinds) - {"jpeg"}, stages.find(Missing)
     y = missing.filled(job.image) if missing else job.image
-    cleaned = _cleaned(job, y, stepper, not (kinds or pilot), not kinds, is_quick)
+    cleaned = _cleaned(
+        job, y, stepper, thorough=not (kinds or pilot), is_last=not kinds, is_quick=is_quick
+    )
     if not kinds:
         return cleaned
     mean = _inverted(job, cleaned, stepper, pilot, is_quick and kinds == {"blur"})

@@ -124,7 +124,7 @@ class Linear:
 
 
 def nearest(
-    operator: Operator, y: Tensor, x: Tensor, weight: float, iterations: int = 12
+    operator: Operator, y: Tensor, x: Tensor, weight: float, iterations: int = _BORDER_ITERATIONS[0]
 ) -> Tensor:
     """The proximal step. `iterations` are for blur alone, which has only its border to find."""
     first = operator.parts[0] if isinstance(operator, Chain) else operator
