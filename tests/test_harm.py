@@ -46,6 +46,16 @@ def test_grain_is_measured_and_removed_under_blur():
     assert psnr(result.image, CLEAN) > psnr(y, CLEAN) + 2.5
 
 
+@pytest.mark.parametrize("kernel", [psf.disc(4), hook()[:-1]], ids=["disc", "even hook"])
+def test_a_given_kernel_acts_on_light_in_a_cameras_picture(kernel):
+    y = grainy(255 * blurred((CLEAN / 255) ** 2.2, kernel).clip(0) ** (1 / 2.2), 0.012)
+    camera, stated = unmar.restore(y, psf=kernel), unmar.restore(y, psf=kernel, noise=0.02)
+    edited = unmar.restore(compressed(recorded(blurred(CLEAN, kernel)), quality=80), psf=kernel)
+    assert [each.parameters["blur"]["gamma"] for each in (camera, stated, edited)] == [2.2, 1, 1]
+    assert psnr(camera.image, CLEAN) > psnr(stated.image, CLEAN) + 2
+    np.testing.assert_array_equal(unmar.restore(y, operator=camera).image, camera.image)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_a_sharp_picture_that_is_said_to_be_blurred_is_not_smeared(name):
     result = unmar.restore(clean := photo(name, 192), damage="blur")

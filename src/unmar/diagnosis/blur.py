@@ -18,7 +18,7 @@ from unmar.blind.kernel import (
     weighed,
 )
 from unmar.blind.light import select_gamma
-from unmar.blind.regions import REGION, busiest
+from unmar.blind.regions import REGION, SMALLEST_SIDE, busiest
 from unmar.blind.roll import Motion, rolled_field, steady_motion
 from unmar.blind.streaks import find_streaks, repeated_trail
 from unmar.damage import Blur, Compression, Noise, VaryingBlur
@@ -109,6 +109,16 @@ def find_blur(subject: Subject, seen: float, is_stated: bool) -> tuple[Blur | No
     features += [min(estimate.log_error_ratio, 1), log(longest + 0.3), log(shortest + 0.3)]
     features += [asinh(20 * estimate.shape_gain), blur.gamma != 1, estimate.rolls]
     return blur, features
+
+
+def with_gamma(given: Blur, subject: Subject) -> Blur:
+    """A kernel that the user gave acts on light, if the picture is a camera's and agrees."""
+    is_camera, side = subject.noise.is_from_camera, min(*subject.image.shape[-2:], REGION)
+    can_tell = side >= max(SMALLEST_SIDE, *given.psf.shape) and given.psf.min() >= 0
+    if not (can_tell and (is_camera or subject.compression)):
+        return given
+    found = select_gamma(*subject.cleaned(REGION), Estimate(given.psf, 0, 0, 0, 0), is_camera)
+    return replace(given, gamma=found.gamma)
 
 
 def is_visible(blur: Blur | None, least: float = _LEAST_SPREAD) -> bool:

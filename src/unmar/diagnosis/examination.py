@@ -23,7 +23,7 @@ from unmar.damage import (
     Stage,
     in_order,
 )
-from unmar.diagnosis.blur import Subject, find_blur, is_visible
+from unmar.diagnosis.blur import Subject, find_blur, is_visible, with_gamma
 from unmar.diagnosis.enlargement import find_enlargement
 from unmar.diagnosis.findings import Diagnosis, KnownDamage
 from unmar.diagnosis.inspector import Impression, from_level, inspect, to_level
@@ -79,6 +79,8 @@ def diagnose(
     enlargement = known.stages.find(Enlargement) or examination.enlargement(compression or stored)
     noise = examination.noise(compression)
     blur = known.stages.find(Blur) or examination.blur(noise, compression or stored, enlargement)
+    if blur and known.bare_kernel and not (enlargement or known.stages.find(Shrinking)):
+        blur = with_gamma(blur, Subject(examination.image, noise, compression or stored))
     if shrinking := known.stages.find(Shrinking):
         shrinking = replace(shrinking, aliased=examination.impression.aliased)
     stages = in_order(shrinking, blur, enlargement, compression, missing)

@@ -17,13 +17,14 @@ from unmar.tiling import Window
 @dataclass(frozen=True)
 class KnownDamage:
     """What the user knows. `kinds`, if given, rules out the kinds that no stage here implies
-    and that are not left `open`."""
+    and that are not left `open`. A blur that is a `bare_kernel` says nothing of its gamma."""
 
     kinds: frozenset[str] | None = None
     stages: Damage = field(default_factory=Damage)
     noise: float | None = None
     boundary: str = "unknown"
     open: frozenset[str] = frozenset()
+    bare_kernel: bool = False
 
     def log_odds(self, kind: str, evidence: float = 0) -> float:
         """The log odds of a kind of damage: the evidence, unless the user has settled it."""

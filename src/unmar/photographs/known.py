@@ -44,6 +44,9 @@ def known_damage(
         Shrinking(options.scale) if options.scale > 1 else None,
     )
     noise = inputs.noise(options.noise, encoding.unit)
+    # With the noise as well, the user has stated the whole model. Only `fast` can deblur light.
+    is_bare = taps is not None and not saved and noise is None and options.method == "fast"
+    known = replace(known, bare_kernel=is_bare)
     return replace(known, stages=stages, noise=noise, boundary=boundary), painted
 
 
