@@ -79,7 +79,7 @@ def shoot(rng: np.random.Generator, scenes: Tensor, mix: Mix) -> Shots:
     truth = scenes.clamp(0, 1)
 
     # Short blur would be lost in a close-up's softness.
-    shaken = dice.chance(mix.blur) & (~close | dice.chance(0.3))
+    shaken = dice.chance(mix.blur) & (~close | dice.chance(0.4))
     kernels = _kernels(rng, shaken, mix, min(scenes.shape[-2:])).to(scenes)
     quiet = _blurred(dice, scenes, kernels, shaken, mix)
     if mix.uneven:

@@ -74,8 +74,12 @@ def _tremor(rng: np.random.Generator, size: int) -> np.ndarray:
 
 
 def misjudged(rng: np.random.Generator, kernel: np.ndarray) -> np.ndarray:
-    """The kernel with the faults of an estimate: uneven, too soft, and without its faint parts."""
-    error = rng.random()
+    """The kernel with the faults of an estimate: uneven, too soft, without its faint parts, and
+    sometimes of the wrong size."""
+    error, middle = rng.random(), np.array(kernel.shape) // 2
+    if rng.random() < 0.25:
+        zoom = rng.lognormal(0, 0.06, 2)
+        kernel = ndimage.affine_transform(kernel, np.diag(zoom), middle * (1 - zoom), order=1)
     ripple = ndimage.gaussian_filter(rng.standard_normal(kernel.shape), 1.0)
     kernel = ndimage.gaussian_filter(kernel, 0.7 * rng.random()) * np.exp(error * ripple)
     return psf.normalised(np.maximum(kernel - 0.12 * error * rng.random() * kernel.max(), 0))

@@ -64,10 +64,14 @@ def at_night(dice: Dice, scene: Tensor) -> Tensor:
 
 
 def of_light(dice: Dice, scene: Tensor, blur: Callable[[Tensor], Tensor]) -> Tensor:
-    """Blur as a camera sees it: before gamma encoding, with highlights brighter than white."""
-    light = scene.clamp_min(1e-6) ** GAMMA
+    """Blur as a camera sees it: before gamma encoding, with highlights brighter than white.
+
+    A camera also adds contrast, so its files often follow a weaker power than the standard one.
+    """
+    gamma = torch.where(dice.chance(0.6), GAMMA, dice.uniform(1.3, 2.5))
+    light = scene.clamp_min(1e-6) ** gamma
     light = light + dice.uniform(-4, 12).relu() * (light.clamp_max(1) - 0.85).relu()
-    return blur(light).clamp(1e-9, 1) ** (1 / GAMMA)
+    return blur(light).clamp(1e-9, 1) ** (1 / gamma)
 
 
 def turning(dice: Dice, scene: Tensor, kernels: Tensor, rolls: tuple[float, float]) -> Tensor:
