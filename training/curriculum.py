@@ -101,7 +101,7 @@ class Curriculum:
     def train(self, steps: int, widths: Sequence[int] = (48, 96, 128)) -> None:
         run, pool, shape = self.run, dict[int, Restoration](), denoisers.shape(self.run, widths)
         network, steps = Denoiser(**shape).to(run.device), run.length(steps)
-        plain = 0 if run.start or self.restoring == self.groups else steps // 5 // run.uses(1)
+        plain = 0 if run.start or self.restoring == self.groups else steps // 5
         made = count()
 
         def make(rng: np.random.Generator) -> tuple[list[Restoration], Batch]:
@@ -113,7 +113,7 @@ class Curriculum:
             examples += [self.noise(rng, self._crops(rng)) for _ in range(self.groups - len(slots))]
             return [pool[slot] for slot in slots], Batch.of(examples)
 
-        replay = Replay(make, run.uses(1) ** 2, 300)
+        replay = Replay(make, run.device, 1, 300)
 
         def loss(step: int, rng: np.random.Generator) -> Tensor:
             waiting, batch = replay.draw(rng)

@@ -111,7 +111,7 @@ def train(run: Run) -> None:
     held_out = [examples(rng, run.scenes(SYNTHETIC, True), _PIXELS) for _ in range(run.count(60))]
 
     pixels = run.batch_size(1) * _PIXELS
-    replay = Replay(lambda rng: examples(rng, scenes, pixels), run.uses(2))
+    replay = Replay(lambda rng: examples(rng, scenes, pixels), run.device, 2)
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
         # Two batches, so that a step has two sizes.

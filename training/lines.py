@@ -64,7 +64,7 @@ def settle_prior(network: LineNetwork, scenes: Scenes, count: int) -> None:
 def train(run: Run) -> None:
     network, scenes = LineNetwork().to(run.device), run.scenes(0.15, pages=True)
     held_out = examples(np.random.default_rng(0), run.scenes(0, held_out=True), run.count(200))
-    replay = Replay(lambda rng: examples(rng, scenes, run.batch_size(32)), run.uses(3), 200)
+    replay = Replay(lambda rng: examples(rng, scenes, run.batch_size(32)), run.device, 3, 200)
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
         return _surprise(network, rng, *replay.draw(rng))

@@ -18,9 +18,8 @@ from unmar.networks import weights
 from unmar.networks.unet import UNet
 
 _WARM_UP_STEPS, _STEADY_SHARE, _CHECKPOINT_SECONDS = 50, 0.2, 120
-# A GPU's batches are this many times larger, and bear a rate this many times higher. Simulating
-# takes most of its time, so it also repeats them more often.
-_GPU_BATCH, _GPU_RATE, _GPU_USES = 32, 2, 3
+# A GPU's batches are this many times larger, and bear a rate this many times higher.
+_GPU_BATCH, _GPU_RATE = 16, 2
 
 _scenes = cache(Scenes)
 
@@ -67,9 +66,6 @@ class Run:
 
     def batch_size(self, on_cpu: int) -> int:
         return self.batch or on_cpu * (1 if self.device == "cpu" else _GPU_BATCH)
-
-    def uses(self, on_cpu: int) -> int:
-        return on_cpu * (1 if self.device == "cpu" else _GPU_USES)
 
     def save(self, network: nn.Module, **arguments: Any) -> None:
         weights.save(network, self.file("safetensors"), **arguments)

@@ -63,7 +63,7 @@ def train(run: Run) -> None:
     shape = denoisers.shape(run)
     network, scenes = Denoiser(**shape).to(run.device), run.scenes(0.12)
     count, side = run.batch_size(10), run.crop or 80
-    replay = Replay(lambda rng: examples(rng, scenes, count, side), run.uses(2), 200)
+    replay = Replay(lambda rng: examples(rng, scenes, count, side), run.device, 2, 200)
     held_out = examples(np.random.default_rng(0), run.scenes(0, held_out=True), 64, 96)
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:

@@ -92,7 +92,7 @@ def _learn_maps(network: Spotter, run: Run, scenes: Scenes, others: Scenes) -> N
         crops = scenes.batch(rng, max(count - len(again), 1), side)
         return [crops], examples(rng, torch.stack([*crops, *again]), 0.66, 3)
 
-    replay = Replay(make, run.uses(2))
+    replay = Replay(make, run.device, 2)
 
     def loss(step: int, rng: np.random.Generator) -> Tensor:
         untested, (image, veil, tone) = replay.draw(rng)

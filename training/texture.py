@@ -88,7 +88,7 @@ def _local_spectrum(image: Tensor) -> Tensor:
 
 def train(run: Run) -> None:
     scenes, count = run.scenes(0.04), -(-run.batch_size(1) // 2)
-    replay = Replay(lambda rng: _examples(rng, scenes, count), 8, 1000)
+    replay = Replay(lambda rng: _examples(rng, scenes, count), run.device, 8, 1000)
     rng, others = np.random.default_rng(0), run.scenes(0, held_out=True)
     unseen = [_examples(rng, others, 2) for _ in range(run.count(20))]
     parent = weights.SHIPPED / "prior.safetensors"
