@@ -31,8 +31,8 @@ _SURE = 0.6
 # Below this forecast a search is easy: its coarse scales keep a few starts, and its fine ones take
 # fewer rounds.
 _EASY, _FEW = 0.3, 4
-# The search of a view is tried so many times. It ends early with a kernel whose log error ratio is
-# below the first of these, or below the second if its sd is under the third.
+# A view is searched so many times. Any search ends with a kernel whose log error ratio is below
+# the first of these, and a view's also below the second if its sd is under the third.
 _TRIES, _GOOD, _PASSABLE, _SHORT = 4, 0.45, 0.85, 7
 _DOT = np.ones((1, 1))
 # A rival that beats the network's kernel is about this good, whatever the network feared.
@@ -88,11 +88,22 @@ def largest_radius(region: Tensor) -> int:
     return min(min(region.shape[-2:]) // 7, LARGEST_RADIUS)
 
 
-def estimate_kernel(image: Tensor, noise: float) -> Estimate:
+def estimate_kernel(image: Tensor, noise: float, tries: int = 1) -> Estimate:
     """The blur kernel of the busiest region of an image (1, channels, height, width).
 
-    It is centred on its centroid.
+    It is centred on its centroid. The network's faults depend on orientation, so a search that
+    ends in doubt is tried turned round, and the best forecast wins.
     """
+    found = []
+    for turns in range(tries):
+        estimate = _estimated(image.rot90(turns, (2, 3)), noise)
+        found.append(replace(estimate, psf=np.rot90(estimate.psf, -turns).copy()))
+        if estimate.log_error_ratio < _GOOD:
+            break
+    return min(found, key=lambda estimate: estimate.log_error_ratio)
+
+
+def _estimated(image: Tensor, noise: float) -> Estimate:
     region = image[(..., *busiest(image, REGION))]
     radius = largest_radius(region)
     pyramid = Pyramid(region, image.new_tensor(noise), radius)
@@ -109,9 +120,11 @@ def estimate_kernel(image: Tensor, noise: float) -> Estimate:
 
 
 def rough_kernel(view: Tensor, noise: float) -> np.ndarray:
-    """The kernel of a reduced view, which may reach a seventh of the way across it."""
+    """The kernel of a reduced view, which may reach a seventh of the way across it.
+
+    Like `estimate_kernel`, it tries again turned round.
+    """
     level, found = view.new_tensor(max(noise, LEAST_NOISE)), []
-    # The network's faults depend on orientation, so a search that failed is tried turned round.
     for turns in range(_TRIES):
         state = _searched(Pyramid(view.rot90(turns, (2, 3)), level, largest_radius(view)), _ARCS)
         assert state.log_errors is not None

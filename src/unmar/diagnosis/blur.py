@@ -34,6 +34,8 @@ _WORTH_A_SEARCH, _WORTH_A_LOOK, _WORTH_A_WIDE_SEARCH = -2.0, -4.0, -1.0
 # A kernel with a smaller standard deviation, in pixels, is a lens's ordinary softness.
 _LEAST_SPREAD = 0.8
 _LEAST_NOISE = 0.003
+# The most searches for one kernel, if the inspector sees blur and the camera did not roll.
+_TRIES = 3
 # A view is searched if it is at least this much smaller than the image, and its kernel is used if
 # that has at least this standard deviation in the view's pixels.
 _LEAST_ZOOM, _WELL_SEEN = 2.4, 2.2
@@ -100,7 +102,8 @@ def find_blur(subject: Subject, seen: float, is_stated: bool) -> tuple[Blur | No
 
     long = None if traced else _long_kernel(subject)
     features[0] += bool(long) * _IN_A_WIDE_VIEW / 4
-    blur, estimate = (_blur(traced), traced) if traced else _uniform(subject, long)
+    tries = _TRIES if seen > 0 and not motion.may_roll else 1
+    blur, estimate = (_blur(traced), traced) if traced else _uniform(subject, long, tries)
     if not (subject.is_resized or traced):
         blur, estimate = _varying(subject, blur, estimate, motion, times)
     # A long kernel is judged at the size at which it was found.
@@ -135,7 +138,9 @@ def _traced(subject: Subject) -> Estimate | None:
     return replace(read, gamma=GAMMA) if fits and read.shape_gain + read.sparsity_gain > 0 else None
 
 
-def _uniform(subject: Subject, long: tuple[np.ndarray, float] | None) -> tuple[Blur, Estimate]:
+def _uniform(
+    subject: Subject, long: tuple[np.ndarray, float] | None, tries: int
+) -> tuple[Blur, Estimate]:
     """One kernel for the whole image."""
     times = 1
     if long:
@@ -147,7 +152,7 @@ def _uniform(subject: Subject, long: tuple[np.ndarray, float] | None) -> tuple[B
     if long:
         estimate = detailed_kernel(region, level, rough, zoom / times)
     else:
-        estimate = estimate_kernel(region, level)
+        estimate = estimate_kernel(region, level, tries)
     if not subject.is_resized:
         # Reducing a camera's file erases the grain that would show where it came from.
         is_jpeg = subject.compression is not None
