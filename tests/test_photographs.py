@@ -193,6 +193,13 @@ def test_a_result_shows_itself_in_a_notebook():
     )
 
 
+def test_noise_leaves_no_streaks_at_the_edges():
+    flat = np.full((131, 131, 3), 128)
+    error = (unmar.restore(recorded(flat, 0.2)).image - flat) ** 2
+    first, last = (error[edge].mean() + error[:, edge].mean() for edge in (np.s_[:3], np.s_[-3:]))
+    assert last < 2 * first
+
+
 def test_heavy_noise_is_removed_along_with_a_hole():
     clean, hole = photo(side=96), np.zeros((96, 96), bool)
     hole[40:46, 40:46] = True

@@ -47,7 +47,9 @@ class Stepper:
         margins = [
             (first, -(first + n) % 16) for first, n in zip(origin, x.shape[-2:], strict=True)
         ]
-        padding, code = Extension(x.shape[-2:], margins, "nearest"), next(self._orientations)
+        # An encoder repeats the last pixel, but that would draw noise out into streaks.
+        boundary = "nearest" if hint.kinds else "mirror"
+        padding, code = Extension(x.shape[-2:], margins, boundary), next(self._orientations)
         axes = [axis for axis, bit in ((-2, 1), (-1, 2)) if code & bit]
 
         def turned(image: Tensor) -> Tensor:
