@@ -115,7 +115,7 @@ def _learn_maps(network: Spotter, run: Run, scenes: Scenes, others: Scenes) -> N
             wrong += int(_false_pixels(seen, veil).sum())
         return f"held out gain {20 * torch.cat(gains).log10().mean():.2f} dB, {wrong} false pixels"
 
-    fit(network, loss, score, run, run.length(16_000), rate=0.0022, tuning_rate=0.0008)
+    fit(network, loss, score, run, run.length(16_000), rate=0.0022, tuning_rate=0.0004)
 
 
 @torch.no_grad()

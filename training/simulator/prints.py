@@ -28,12 +28,14 @@ class Scans(NamedTuple):
 
 
 def scan(rng: np.random.Generator, photographs: Tensor, marked: Tensor, layers: int = 4) -> Scans:
-    """Those that are `marked` get up to so many kinds of wear. All age and are scanned alike."""
+    """Those that are `marked` get up to so many kinds of wear. All are scanned alike."""
     dice = Dice(rng, photographs)
-    is_old = dice.chance(0.27)
-    clean = dice.where(is_old, _aged, photographs)
+    # A print that has had time to turn brown has more often been handled roughly.
+    is_brown = dice.uniform(0, 1) < torch.where(marked.view(-1, 1, 1, 1), 0.22, 0.06)
+    is_old = is_brown | dice.chance(0.14)
+    clean = dice.where(is_old, partial(_aged, is_brown=is_brown[is_old]), photographs)
     kind = dice.uniform(0, 1)
-    lightness = torch.where(kind < 0.78, (kind < 0.56).float(), dice.uniform(0.3, 1))
+    lightness = torch.where(kind < 0.8, (kind < 0.5).float(), dice.uniform(0.15, 1))
     tones = lightness[marked.flatten()]
     veil = dice.where(marked, partial(_worn, lightness=tones, layers=layers), clean) - clean
     both = torch.cat([clean, veil], 1)
@@ -44,9 +46,10 @@ def scan(rng: np.random.Generator, photographs: Tensor, marked: Tensor, layers: 
     return Scans((255 * image).round().clamp(0, 255) / 255, veil, 2 * lightness.flatten() - 1)
 
 
-def _aged(dice: Dice, image: Tensor) -> Tensor:
+def _aged(dice: Dice, image: Tensor, is_brown: Tensor) -> Tensor:
     """Black and white or sepia, and faded."""
-    warmth = image.new_tensor([-0.5, 0.1, 1])[:, None, None] * dice.uniform(-0.4, 0.8).relu()
+    warmth = dice.uniform(0.1, 1) * is_brown.view(-1, 1, 1, 1)
+    warmth = image.new_tensor([-0.5, 0.1, 1])[:, None, None] * warmth
     toned = grey(image).clamp_min(1e-4) ** (dice.log_uniform(0.7, 2) * warmth.exp())
     black = dice.uniform(0, 0.2) * (1 - warmth)
     return torch.lerp(black, dice.uniform(0.65, 1) - 0.2 * warmth.relu(), toned)

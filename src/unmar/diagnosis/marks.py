@@ -3,6 +3,7 @@
 from functools import cached_property
 from itertools import product
 from math import ceil, prod, sqrt
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -17,6 +18,8 @@ from unmar.tiling import Tiling
 LEAST_SIDE = 128
 # A picture with more pixels is judged from a smaller view, and from four windows of this side.
 _MOST_PIXELS, _WINDOW = 800_000, 256
+# Log odds within this of zero are a close call.
+_CLOSE = 1.5
 _TILING = Tiling(768, 64)
 # A mark has some pixels with the first log odds, and goes on through those with the second, for at
 # most so many pixels. A glint seldom has the first, and a scuff is mostly the second.
@@ -35,7 +38,11 @@ class Marks:
 
     @cached_property
     def log_odds(self) -> float:
-        return log_odds_of_marks(self._first_looks)
+        """They differ with orientation, so a close call is averaged over four sides."""
+        first = log_odds_of_marks(self._first_looks)
+        if abs(first) > _CLOSE:
+            return first
+        return fmean([first, *(log_odds_of_marks(self._looks(turns)) for turns in (1, 2, 3))])
 
     @cached_property
     def mask(self) -> np.ndarray:
@@ -63,13 +70,15 @@ class Marks:
 
     @cached_property
     def _first_looks(self) -> list[Sighting]:
-        if self._reduction == 1:
-            return [look(self._image)]
-        starts = (
-            [max(k * n // 4 - _WINDOW // 2, 0) for k in (1, 3)] for n in self._image.shape[2:]
-        )
-        parts = [self._image[..., a : a + _WINDOW, b : b + _WINDOW] for a, b in product(*starts)]
-        return [*map(look, [self._reduced(self._image), *parts])]
+        return self._looks(0)
+
+    def _looks(self, turns: int) -> list[Sighting]:
+        views = [image := self._image]
+        if self._reduction > 1:
+            starts = ([max(k * n // 4 - _WINDOW // 2, 0) for k in (1, 3)] for n in image.shape[2:])
+            parts = [image[..., a : a + _WINDOW, b : b + _WINDOW] for a, b in product(*starts)]
+            views = [self._reduced(image), *parts]
+        return [look(view.rot90(turns, (2, 3))) for view in views]
 
     def _reduced(self, image: Tensor) -> Tensor:
         return F.avg_pool2d(image, self._reduction, ceil_mode=True)
