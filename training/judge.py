@@ -31,8 +31,9 @@ SOFT = replace(_LIGHT, close_up=0.65, shallow_focus=0.25, soft=0.6, night=0.06, 
 SOFT = replace(SOFT, noise=0.85, levels=(0.003, 0.04), jpeg=0.7, missing=0)
 SHAKEN = replace(SOFT, close_up=0.05, shallow_focus=0.08, soft=0.2, night=0.12, blur=1)
 SHAKEN = replace(SHAKEN, radii=(3, 20), turning=0.25, light=0.8)
+_LONG = replace(SHAKEN, radii=(14, 50))
 ROLLED = replace(SHAKEN, radii=(3, 8), sweeps=0.8, turning=1, rolls=(1, 4), levels=(0.002, 0.015))
-_CAUTION = {"missing": 0.6, "jpeg": 1, "lowres": 0.5, "blur": 3, "noise": 0.5}
+_CAUTION = {"missing": 0.6, "jpeg": 1, "lowres": 0.5, "blur": 5, "noise": 0.5}
 # For each question: its features, and then the right answer.
 Case = dict[str, list[float]]
 
@@ -68,7 +69,8 @@ def blur_example(rng: np.random.Generator, scenes: Scenes) -> Case:
     if kind < 0.27:
         (side, mix), asked = _anything(rng, replace(_MIX, blur=0.5)), frozenset(KINDS)
     else:
-        mix, asked = SHAKEN if kind < 0.55 else SOFT, frozenset({"blur", "jpeg"})
+        mix = _LONG if kind < 0.33 else SHAKEN if kind < 0.55 else SOFT
+        asked = frozenset({"blur", "jpeg"})
     return {"blur": _answered(rng, scenes, side, mix, asked).get("blur", [])}
 
 
@@ -112,7 +114,7 @@ def train(run: Run) -> None:
     count, (seen, unseen) = run.count(2200), split(run.photographs)
     cases = kept(run, "judge", seen, _SYNTHETIC, count, example)
     cases += kept(run, "lookalike", seen[::3], 1, count // 2, partial(example, lookalike=True))
-    cases += kept(run, "blur", seen, _SYNTHETIC, -(-count // 2), blur_example)
+    cases += kept(run, "blur", seen, _SYNTHETIC, count, blur_example)
     cases += kept(run, "roll", seen[::3], 0.1, -(-count // 30), roll_example)
     tests = kept(run, "judge-test", unseen, _SYNTHETIC, -(-count // 8), example)
     tests += kept(run, "blur-test", unseen, _SYNTHETIC, -(-count // 16), blur_example)

@@ -129,7 +129,7 @@ def _packed(image: Tensor) -> Tensor:
 
 def restorations(run: Run, part: str) -> list[Restoration]:
     """To "train" on, "calibrate" on or "test" on. No photograph is in two of these."""
-    (seen, unseen), count = split(run.photographs), run.count(1000)
+    (seen, unseen), count = split(run.photographs), run.count(1500)
     aside = seen[5::10] or seen
     if part == "train":
         paths = [path for path in seen if path not in aside] or seen

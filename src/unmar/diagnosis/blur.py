@@ -1,5 +1,6 @@
 """Proposing a blur, with the features by which the judge weighs it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import asinh, ceil, log
 
@@ -87,8 +88,11 @@ class Subject:
         return region, max(noise.remnant, _LEAST_NOISE)
 
 
-def find_blur(subject: Subject, seen: float, is_stated: bool) -> tuple[Blur | None, list[float]]:
-    """`seen` is the inspector's log odds of blur."""
+def find_blur(
+    subject: Subject, seen: float, at_half_size: Callable[[], float], is_stated: bool
+) -> tuple[Blur | None, list[float]]:
+    """`seen` is the inspector's log odds of blur. At half size a lens's softness and the grain
+    have mostly gone, and real blur shows more clearly."""
     traced = None if seen > _FOOLED or subject.is_resized else _traced(subject)
     seen = _SEEN_IN_TRAILS if traced else seen
     features = [seen / 4, to_level(subject.noise.std) / 2]
@@ -111,7 +115,7 @@ def find_blur(subject: Subject, seen: float, is_stated: bool) -> tuple[Blur | No
     features += [1, asinh(5 * estimate.spectral_gain), asinh(5 * estimate.sparsity_gain)]
     features += [min(estimate.log_error_ratio, 1), log(longest + 0.3), log(shortest + 0.3)]
     features += [asinh(20 * estimate.shape_gain), blur.gamma != 1, estimate.rolls]
-    return blur, features
+    return blur, [*features, 0 if traced else (at_half_size() - seen) / 4]
 
 
 def with_gamma(given: Blur, subject: Subject) -> Blur:

@@ -215,10 +215,12 @@ class _Examination:
             self.odds["blur"] = -inf
             return None
         is_stated = stated == inf
-        seen = self._seen_blur(image, max(image.shape) if is_stated else _VIEWING_SIDE)
+        seen, times = self._seen_blur(image, max(image.shape) if is_stated else _VIEWING_SIDE)
         is_resized = bool(enlargement or self.known.stages.find(Shrinking))
         subject = Subject(image, noise, compression, bool(enlargement), is_resized)
-        found, features = find_blur(subject, seen, is_stated)
+        found, features = find_blur(
+            subject, seen, lambda: self._blur_in_view(image, 2 * times), is_stated
+        )
         evidence = self._evidence("blur", features, found if is_visible(found) else None)
         self.odds["blur"] = self.known.log_odds("blur", evidence)
         if not found or (evidence <= 0 and not is_stated):
@@ -230,15 +232,21 @@ class _Examination:
             return Blur.none()
         return replace(found, log_odds=evidence + _USERS_WORD)
 
-    def _seen_blur(self, image: Tensor, viewing_side: int) -> float:
-        """Short blur shows at the viewing size, and very long blur only in a smaller view."""
+    def _seen_blur(self, image: Tensor, viewing_side: int) -> tuple[float, int]:
+        """The highest log odds of blur, and how many times smaller the view with those is.
+
+        Short blur shows at the viewing size, and very long blur only in a smaller view.
+        """
         shorter, longer = sorted(image.shape[-2:])
         near = min(ceil(longer / viewing_side), ceil(shorter / REGION))
         far = round(shorter / _SMALLEST_VIEW) if shorter > 2 * _SMALLEST_VIEW else 1
         views = {near, max(near, round(shorter / REGION)), max(near, far)}
-        if views == {1} and image is self.image:
+        return max((self._blur_in_view(image, times), times) for times in views)
+
+    def _blur_in_view(self, image: Tensor, times: int) -> float:
+        if times == 1 and image is self.image:
             return self.impression.blur
-        return max(self._inspect(F.avg_pool2d(image, reduction)).blur for reduction in views)
+        return self._inspect(F.avg_pool2d(image, times)).blur
 
     def _later(self, compression: Compression | None, std: float) -> float:
         """Compressing again in the same way takes off the noise that came afterwards."""

@@ -69,12 +69,14 @@ def context(
 ) -> Tensor:
     blur = seen.blur or Blur.none()
     length, width, *_ = blur.record().values()
+    # A trail that loops is thin, however far it strays. A background's deliberate blur is not.
+    thickness = min(width, 1 / float((blur.psf**2).sum()) / max(length, 1))
     values = [
         seen.blur is not None,
         min(blur.log_odds, 8) / 4 if seen.blur else 0,
         3 * min(blur.log_error_ratio, 1),
         log(1 + length / 3.5),
-        log(1 + width / 3.5),
+        log(1 + thickness / 3.5),
         blur.gamma != 1,
         3 * min(drift, 1),
         100 * misfit,
