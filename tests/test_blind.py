@@ -122,6 +122,16 @@ def test_kernel(kernel):
     assert psf.spread(found)[0] == pytest.approx(psf.spread(kernel)[0], rel=0.15)
 
 
+def test_a_kernel_that_was_found_turned_round_is_turned_back(monkeypatch):
+    y = tensor(recorded(blurred(photo(side=192), hook()), 0.01))
+    first = estimate_kernel(y, 0.01).psf
+    monkeypatch.setattr("unmar.blind.kernel._GOOD", -np.inf)
+    monkeypatch.setattr("unmar.blind.kernel._CLEARLY", -np.inf)
+    second = estimate_kernel(y, 0.01, tries=2).psf
+    assert not np.array_equal(first, second)
+    assert similarity(second, hook()) > 0.8
+
+
 def test_the_busiest_window_finds_the_detail():
     image = torch.zeros(1, 1, 700, 900)
     image[..., 400:592, 608:800] = tensor(photo("camera"))

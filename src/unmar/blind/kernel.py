@@ -34,6 +34,8 @@ _EASY, _FEW = 0.3, 4
 # A view is searched so many times. Any search ends with a kernel whose log error ratio is below
 # the first of these, and a view's also below the second if its sd is under the third.
 _TRIES, _GOOD, _PASSABLE, _SHORT = 4, 0.45, 0.85, 7
+# Forecasts that differ by less than this say nothing about which kernel is better.
+_CLEARLY = 0.1
 _DOT = np.ones((1, 1))
 # A rival that beats the network's kernel is about this good, whatever the network feared.
 _RIVAL_LOG_ERROR_RATIO = 0.1
@@ -92,15 +94,16 @@ def estimate_kernel(image: Tensor, noise: float, tries: int = 1) -> Estimate:
     """The blur kernel of the busiest region of an image (1, channels, height, width).
 
     It is centred on its centroid. The network's faults depend on orientation, so a search that
-    ends in doubt is tried turned round, and the best forecast wins.
+    ends in doubt is tried turned round, and a clearly better forecast wins.
     """
-    found = []
-    for turns in range(tries):
-        estimate = _estimated(image.rot90(turns, (2, 3)), noise)
-        found.append(replace(estimate, psf=np.rot90(estimate.psf, -turns).copy()))
-        if estimate.log_error_ratio < _GOOD:
+    best = _estimated(image, noise)
+    for turns in range(1, tries):
+        if best.log_error_ratio < _GOOD:
             break
-    return min(found, key=lambda estimate: estimate.log_error_ratio)
+        other = _estimated(image.rot90(turns, (2, 3)), noise)
+        if other.log_error_ratio < best.log_error_ratio - _CLEARLY:
+            best = replace(other, psf=np.rot90(other.psf, -turns).copy())
+    return best
 
 
 def _estimated(image: Tensor, noise: float) -> Estimate:
