@@ -11,11 +11,13 @@ from scipy import signal
 from skimage import data
 
 import unmar
+from unmar.blind.defocus import rounded
 from unmar.blind.kernel import estimate_kernel
 from unmar.blind.noise import estimate_noise
 from unmar.blind.regions import busiest
 from unmar.diagnosis.enlargement import find_enlargement
 from unmar.diagnosis.jpeg import find_compression
+from unmar.diagnosis.loupe import log_odds_of_blur, patches
 from unmar.diagnosis.mask import find_fill
 from unmar.operators import psf
 from unmar.operators.jpeg import quality_tables
@@ -207,3 +209,34 @@ def test_candidates_are_a_distribution_led_by_the_verdict():
     assert len(chances) == 16
     assert sum(chances) == pytest.approx(1)
     assert (list(found.candidates[0].damage), max(chances)) == (["jpeg"], found.probability)
+
+
+def test_a_lopsided_disc_with_a_stray_tap_becomes_the_disc():
+    disc = psf.disc(4.5, 21)
+    lopsided = disc * np.linspace(0.4, 1.6, 21)
+    lopsided[2, 3] = lopsided.max() / 2
+    assert similarity(lopsided, disc) < 0.995 < similarity(rounded(psf.normalised(lopsided)), disc)
+
+
+@pytest.mark.parametrize(
+    "kernel", [hook(), psf.line(25, 30), psf.disc(6, 15) - psf.disc(4, 15) * 0.45]
+)
+def test_other_kernels_are_not_rounded(kernel):
+    kernel = psf.normalised(kernel.clip(0))
+    np.testing.assert_array_equal(rounded(kernel), kernel)
+
+
+@pytest.mark.parametrize("name", ["astronaut", "coffee", "camera"])
+def test_the_loupe_tells_blur_from_the_softness_of_a_lens(name):
+    kernels = psf.gaussian(1.2), psf.disc(4), hook()
+    views = (tensor(recorded(blurred(photo(name, 256), kernel), 0.01)) for kernel in kernels)
+    assert [log_odds_of_blur(view) > 0 for view in views] == [False, True, True]
+
+
+@pytest.mark.parametrize("shape", [(24, 30), (64, 64), (203, 77)])
+def test_the_first_patch_holds_the_strongest_edges(shape):
+    image = torch.zeros(1, 1, *shape)
+    image[..., -20:-12, -20:-12] = 1
+    found = patches(image, 3)
+    assert found.shape == (1, 3, 64, 64)
+    assert found[0, 0].sum() >= 64

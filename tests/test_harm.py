@@ -5,15 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import blurred, compressed, hook, photo, psnr, recorded, resized
+from helpers import blurred, compressed, hook, photo, psnr, recorded, resized, tensor
 from PIL import Image
 from scipy import ndimage
 from skimage import data
 
 import unmar
 from unmar.damage import Blur, Damage
-from unmar.diagnosis import KnownDamage
+from unmar.diagnosis import KnownDamage, diagnose
+from unmar.methods.base import Job
+from unmar.methods.fast.mean import solve
 from unmar.operators import psf
+from unmar.priors import load_prior
 
 CLEAN = photo(side=256)
 NAMES = "astronaut", "coffee", "chelsea", "camera"
@@ -127,6 +130,17 @@ def test_a_wrong_kernel_is_applied_only_in_part():
     assert "none of it was undone" in unsure.caution
     assert psnr(unsure.image, CLEAN) > psnr(y, CLEAN) - 1
     assert psnr(sure.image, CLEAN) > psnr(trusted.image, CLEAN) + 2
+
+
+def test_blur_at_nearly_even_odds_is_not_undone():
+    y, known = tensor(recorded(blurred(CLEAN, hook()), 0.005)), KnownDamage()
+    job = Job(y, diagnose(y, known), known, load_prior())
+    blur = job.diagnosis.stages.find(Blur)
+    even, likely = (
+        solve(job.with_stages(Damage([replace(blur, log_odds=odds)]))) for odds in (0.3, 1.5)
+    )
+    assert even.strength == 0
+    assert likely.strength > 0.5
 
 
 def test_a_kernel_that_fits_only_half_the_frame_does_little_harm_in_the_other():

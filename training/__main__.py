@@ -16,7 +16,7 @@ from unmar.networks import weights
 
 NETWORKS = (
     *("prior", "jpeg", "noise", "quick", "texture", "kernel", "lines", "spotter"),
-    *("inspector", "judge", "blend", "error"),
+    *("inspector", "loupe", "judge", "blend", "error"),
 )
 # Unless it is given a start of its own, each of these goes on from another network.
 _PARENTS = {"jpeg": "prior", "noise": "prior"}

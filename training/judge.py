@@ -31,7 +31,7 @@ SOFT = replace(_LIGHT, close_up=0.65, shallow_focus=0.25, soft=0.6, night=0.06, 
 SOFT = replace(SOFT, noise=0.85, levels=(0.003, 0.04), jpeg=0.7, missing=0)
 SHAKEN = replace(SOFT, close_up=0.05, shallow_focus=0.08, soft=0.2, night=0.12, blur=1)
 SHAKEN = replace(SHAKEN, radii=(3, 20), turning=0.25, light=0.8)
-_LONG = replace(SHAKEN, radii=(14, 50))
+LONG = replace(SHAKEN, radii=(14, 50))
 ROLLED = replace(SHAKEN, radii=(3, 8), sweeps=0.8, turning=1, rolls=(1, 4), levels=(0.002, 0.015))
 _CAUTION = {"missing": 0.6, "jpeg": 1, "lowres": 0.5, "blur": 5, "noise": 0.5}
 # For each question: its features, and then the right answer.
@@ -69,7 +69,7 @@ def blur_example(rng: np.random.Generator, scenes: Scenes) -> Case:
     if kind < 0.27:
         (side, mix), asked = _anything(rng, replace(_MIX, blur=0.5)), frozenset(KINDS)
     else:
-        mix = _LONG if kind < 0.33 else SHAKEN if kind < 0.55 else SOFT
+        mix = LONG if kind < 0.33 else SHAKEN if kind < 0.55 else SOFT
         asked = frozenset({"blur", "jpeg"})
     return {"blur": _answered(rng, scenes, side, mix, asked).get("blur", [])}
 

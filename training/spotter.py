@@ -21,7 +21,7 @@ from unmar.diagnosis.mask import has_few_tones
 from unmar.diagnosis.spotter import CELL, Sighting, Spotter, summary
 from unmar.operators import Mask
 
-_SYNTHETIC, _LOOKALIKES = 0.14, 0.22
+_SYNTHETIC, _LOOKALIKES = 0.12, 0.32
 _MIX = Mix(0.15, 0.08, 0.08, 0.04, 0.1, (3, 24), turning=0, dust=0, noise=0.25, enlarged=0.04)
 _MIX = replace(_MIX, resampled=0.01, jpeg=0.13, missing=0, later_noise=0.03)
 _SIDES, _PIXELS = (64, 80, 96, 112, 144, 176), 90_000

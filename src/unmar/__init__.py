@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from unmar.pipeline import identify, restore
     from unmar.result import Result
 
-__version__ = "0.8.0"
+__version__ = "0.9.0"
 __all__ = ["Identification", "InputError", "Result", "identify", "progress", "restore"]
 
 

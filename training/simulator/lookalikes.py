@@ -21,7 +21,7 @@ _OUTLINES = 6
 def furnished(dice: Dice, scenes: Tensor) -> Tensor:
     """With whiskers, wires, eyes, stars or the highlights of glossy things."""
     kinds = [_whiskers, _wires, _eyes, _stars, _crockery, _wet]
-    chosen = dice.rng.choice(len(kinds), (len(scenes), 1), p=[0.22, 0.12, 0.12, 0.1, 0.28, 0.16])
+    chosen = dice.rng.choice(len(kinds), (len(scenes), 1), p=[0.24, 0.1, 0.08, 0.07, 0.36, 0.15])
     for index, kind in enumerate(kinds):
         scenes = dice.where(torch.from_numpy(chosen == index).to(scenes.device), kind, scenes)
     return scenes.clamp(0, 1)

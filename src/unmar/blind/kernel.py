@@ -1,5 +1,6 @@
 """Estimating an unknown blur kernel, from coarse to fine."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import ceil, inf
 
@@ -93,16 +94,23 @@ def largest_radius(region: Tensor) -> int:
 def estimate_kernel(image: Tensor, noise: float, tries: int = 1) -> Estimate:
     """The blur kernel of the busiest region of an image (1, channels, height, width).
 
-    It is centred on its centroid. The network's faults depend on orientation, so a search that
-    ends in doubt is tried turned round, and a clearly better forecast wins.
+    It is centred on its centroid.
     """
-    best = _estimated(image, noise)
+    return _best_turn(lambda turned: _estimated(turned, noise), image, tries, _GOOD, _CLEARLY)
+
+
+def _best_turn(
+    search: Callable[[Tensor], Estimate], image: Tensor, tries: int, if_short: float, lead: float
+) -> Estimate:
+    """The network's faults depend on orientation, so a search that ends in doubt is tried turned
+    round. A short kernel needs a forecast under `if_short`, and a later one must win by `lead`."""
+    best = latest = search(image)
     for turns in range(1, tries):
-        if best.log_error_ratio < _GOOD:
+        if latest.log_error_ratio < (if_short if psf.spread(latest.psf)[0] < _SHORT else _GOOD):
             break
-        other = _estimated(image.rot90(turns, (2, 3)), noise)
-        if other.log_error_ratio < best.log_error_ratio - _CLEARLY:
-            best = replace(other, psf=np.rot90(other.psf, -turns).copy())
+        latest = search(image.rot90(turns, (2, 3)))
+        if latest.log_error_ratio < best.log_error_ratio - lead:
+            best = replace(latest, psf=np.rot90(latest.psf, -turns).copy())
     return best
 
 
@@ -123,21 +131,17 @@ def _estimated(image: Tensor, noise: float) -> Estimate:
 
 
 def rough_kernel(view: Tensor, noise: float) -> np.ndarray:
-    """The kernel of a reduced view, which may reach a seventh of the way across it.
+    """The kernel of a reduced view, which may reach a seventh of the way across it."""
+    level = view.new_tensor(max(noise, LEAST_NOISE))
 
-    Like `estimate_kernel`, it tries again turned round.
-    """
-    level, found = view.new_tensor(max(noise, LEAST_NOISE)), []
-    for turns in range(_TRIES):
-        state = _searched(Pyramid(view.rot90(turns, (2, 3)), level, largest_radius(view)), _ARCS)
+    def search(turned: Tensor) -> Estimate:
+        state = _searched(Pyramid(turned, level, largest_radius(view)), _ARCS)
         assert state.log_errors is not None
-        found.append((error := float(state.log_errors[0, 1]), state.kernel.rot90(-turns, (2, 3))))
-        is_short = psf.spread(state.kernel[0, 0].cpu().numpy())[0] < _SHORT
-        if error < (_PASSABLE if is_short else _GOOD):
-            break
-    _, kernel = min(found, key=lambda pair: pair[0])
+        return Estimate(state.kernel[0, 0].cpu().numpy(), 0, 0, 0, float(state.log_errors[0, 1]))
+
+    kernel = torch.from_numpy(_best_turn(search, view, _TRIES, _PASSABLE, 0).psf)[None, None]
     clear = kernel * neighbourhood(kernel, reach=1)
-    return psf.normalised(psf.trimmed(clear[0, 0].cpu().numpy()))
+    return psf.normalised(psf.trimmed(clear[0, 0].numpy()))
 
 
 def detailed_kernel(image: Tensor, noise: float, rough: np.ndarray, zoom: float) -> Estimate:

@@ -1,6 +1,5 @@
 """Proposing a blur, with the features by which the judge weighs it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import asinh, ceil, log
 
@@ -8,6 +7,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional as F
 
+from unmar.blind.defocus import rounded
 from unmar.blind.field import tilted_field
 from unmar.blind.kernel import (
     VIEW,
@@ -26,6 +26,7 @@ from unmar.damage import Blur, Compression, Noise, VaryingBlur
 from unmar.damage.noise import VISIBLE_NOISE
 from unmar.diagnosis.inspector import inspect, to_level
 from unmar.diagnosis.judge import QUESTIONS
+from unmar.diagnosis.loupe import log_odds_of_blur
 from unmar.operators.gamma import GAMMA
 from unmar.operators.psf import spread
 from unmar.priors import Hint, load_prior
@@ -89,10 +90,9 @@ class Subject:
 
 
 def find_blur(
-    subject: Subject, seen: float, at_half_size: Callable[[], float], is_stated: bool
+    subject: Subject, seen: float, view: int, is_stated: bool
 ) -> tuple[Blur | None, list[float]]:
-    """`seen` is the inspector's log odds of blur. At half size a lens's softness and the grain
-    have mostly gone, and real blur shows more clearly."""
+    """`seen` is the inspector's log odds of blur, in a view that is `view` times smaller."""
     traced = None if seen > _FOOLED or subject.is_resized else _traced(subject)
     seen = _SEEN_IN_TRAILS if traced else seen
     features = [seen / 4, to_level(subject.noise.std) / 2]
@@ -115,7 +115,11 @@ def find_blur(
     features += [1, asinh(5 * estimate.spectral_gain), asinh(5 * estimate.sparsity_gain)]
     features += [min(estimate.log_error_ratio, 1), log(longest + 0.3), log(shortest + 0.3)]
     features += [asinh(20 * estimate.shape_gain), blur.gamma != 1, estimate.rolls]
-    return blur, [*features, 0 if traced else (at_half_size() - seen) / 4]
+    if not traced:
+        # At half size a lens's softness and the grain have mostly gone, and blur shows better.
+        views = (subject.reduced(times).image for times in (view, 2 * view))
+        features += [(log_odds_of_blur(image) - seen) / 4 for image in views]
+    return blur, _padded(features)
 
 
 def with_gamma(given: Blur, subject: Subject) -> Blur:
@@ -162,6 +166,7 @@ def _uniform(
         is_jpeg = subject.compression is not None
         is_camera = subject.noise.is_from_camera or (is_jpeg and times > 1)
         estimate = select_gamma(region, level, estimate, is_camera, is_jpeg)
+        estimate = replace(estimate, psf=rounded(estimate.psf))
     return replace(_blur(estimate).magnified(times), reduction=times), estimate
 
 

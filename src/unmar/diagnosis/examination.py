@@ -218,9 +218,7 @@ class _Examination:
         seen, times = self._seen_blur(image, max(image.shape) if is_stated else _VIEWING_SIDE)
         is_resized = bool(enlargement or self.known.stages.find(Shrinking))
         subject = Subject(image, noise, compression, bool(enlargement), is_resized)
-        found, features = find_blur(
-            subject, seen, lambda: self._blur_in_view(image, 2 * times), is_stated
-        )
+        found, features = find_blur(subject, seen, times, is_stated)
         evidence = self._evidence("blur", features, found if is_visible(found) else None)
         self.odds["blur"] = self.known.log_odds("blur", evidence)
         if not found or (evidence <= 0 and not is_stated):

@@ -73,3 +73,11 @@ def _filters() -> Tensor:
     wave = wave - (wave * window).sum((1, 2), keepdim=True) / window.sum((1, 2), keepdim=True)
     bank = torch.stack([across * window, wave * window], dim=1).reshape(-1, 1, 7, 7)
     return bank / bank.square().sum((2, 3), keepdim=True).sqrt()
+
+
+def mirrored_to(image: Tensor, side: int) -> Tensor:
+    """With mirror images beside and below it, if it is under `side`."""
+    for axis in 2, 3:
+        while image.shape[axis] < side:
+            image = torch.cat([image, image.flip(axis)], axis)
+    return image

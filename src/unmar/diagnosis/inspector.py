@@ -122,10 +122,7 @@ def _pooled(votes: Tensor) -> tuple[Tensor, Tensor]:
 
 def inspect(image: Tensor, filled: float = 0) -> Impression:
     """For an image (1, channels, height, width) of at most about 512 px a side."""
-    image = image.expand(-1, 3, -1, -1)
-    for axis in 2, 3:
-        while image.shape[axis] < features.PATCH:
-            image = torch.cat([image, image.flip(axis)], axis)
+    image = features.mirrored_to(image.expand(-1, 3, -1, -1), features.PATCH)
     network = weights.shipped(Inspector, "inspector").to(image.device)
     *odds, level, grain = network(image, image.new_tensor([filled]))[0][0].tolist()
     return Impression._make([*odds, from_level(level), max(grain, 0)])

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from unmar.networks import weights
 
 # How many features each question has.
-QUESTIONS = {"missing": 6, "jpeg": 6, "lowres": 7, "blur": 14, "noise": 5}
+QUESTIONS = {"missing": 6, "jpeg": 6, "lowres": 7, "blur": 15, "noise": 5}
 
 
 class Judge(nn.Module):

@@ -1,5 +1,6 @@
 """Finding dust, hairs, cracks and scratches: first whether a picture has any, and then where."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import product
 from math import ceil, prod, sqrt
@@ -21,6 +22,8 @@ _MOST_PIXELS, _WINDOW = 800_000, 256
 # Log odds within this of zero are a close call.
 _CLOSE = 1.5
 _TILING = Tiling(768, 64)
+# In a small picture most marks are a pixel wide or less. They show better enlarged by this much.
+_ZOOM = 1.5
 # A mark has some pixels with the first log odds, and goes on through those with the second, for at
 # most so many pixels. A glint seldom has the first, and a scuff is mostly the second.
 _SURE, _POSSIBLE, _REACH = 0.5, -2.3, 12
@@ -58,7 +61,7 @@ class Marks:
         Marks that are too wide for the network show only in the smaller view. That says where
         they are, but not exactly what lies under them.
         """
-        log_odds, veil, error = _mapped(self._image, tone)
+        log_odds, veil, error = _mapped(self._image, tone, _ZOOM if self._reduction == 1 else 1)
         if self._reduction == 1:
             return log_odds, veil, error
         wide_odds, wide_veil, _ = _mapped(self._reduced(self._image), tone)
@@ -89,11 +92,21 @@ class Marks:
         return large[..., :height, :width]
 
 
-def _mapped(image: Tensor, tone: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The network's errors depend on orientation, so its looks from four sides are averaged."""
+def _mapped(image: Tensor, tone: float, zoom: float = 1) -> tuple[Tensor, Tensor, Tensor]:
+    """The network's errors depend on orientation, so its looks from four sides are averaged.
+
+    Two of them are at a copy that is `zoom` times larger.
+    """
 
     def turned(tile: Tensor, turns: int) -> Tensor:
-        return torch.cat(look(tile.rot90(turns, (2, 3)), tone)[:3], 1).rot90(-turns, (2, 3))
+        shape = tile.shape[-2:]
+        view = _resized(tile, [round(n * zoom) for n in shape] if turns % 2 else shape)
+        maps = torch.cat(look(view.rot90(turns, (2, 3)), tone)[:3], 1)
+        return _resized(maps.rot90(-turns, (2, 3)), shape)
 
     maps = _TILING.apply(lambda x: torch.stack([turned(x, n) for n in range(4)]).mean(0), image)
-    return maps[:, :1], maps[:, 1:-1], maps[:, -1:]
+    return maps[:, :1], maps[:, 1:-1], maps[:, -1:].abs()
+
+
+def _resized(x: Tensor, shape: Sequence[int]) -> Tensor:
+    return F.interpolate(x, list(shape), mode="bicubic", antialias=True)

@@ -23,6 +23,8 @@ _JPEG_REMNANT = 0.3
 _NOISY_JPEG = 0.17
 # If the blend keeps no more than this share of the change, the kernel does more harm than good.
 _LEAST_STRENGTH = 0.35
+# A false alarm loses far more than a slight blur gains, so deblurring fades in by these log odds.
+_LIKELY = 1.0
 # A quick tile needs no blend if the pilot's kept this share of its change, and if no more than this
 # multiple of the noise is left unexplained.
 _NEARLY_ALL, _TOLERATED = 0.9, 1.2
@@ -59,8 +61,11 @@ def solve(job: Job, pilot: Mean | None = None, is_quick: bool = False) -> Mean:
     if mean.choice is None:
         return mean
     is_resized = mean.measurement and mean.measurement.is_resized
-    image, strength = blend.blend(mean.choice, 1 if is_resized else blend.trust(mean.choice))
-    least = 0 if "blur" in job.diagnosis.stated else _LEAST_STRENGTH
+    blur, is_stated = job.diagnosis.stages.find(Blur), "blur" in job.diagnosis.stated
+    belief = min(blur.log_odds / _LIKELY, 1) if blur and not is_stated else 1
+    limit = 1 if is_resized else belief * blend.trust(mean.choice)
+    image, strength = blend.blend(mean.choice, limit)
+    least = 0 if is_stated else _LEAST_STRENGTH
     if mean.stages and strength <= least and pilot is None:
         # What the blend falls back to is hastily denoised, and merely interpolated.
         sharp = job.with_stages(job.diagnosis.stages.without("blur"))
