@@ -32,7 +32,7 @@ _PICTURES = (160, 4, 1), (256, 4, 1), (256, 4, 1), (336, 3, 1), (432, 2, 1), (12
 _VISIBLE, _PLAIN = 0.025, 0.015
 _KEPT_FOR_DECISION = 8
 # The share of users' pictures that are taken to have marks, and the RMS change that counts as any.
-_USUAL_SHARE, _WORTH_FINDING = 1 / 10, 0.004
+_USUAL_SHARE, _WORTH_FINDING = 1 / 20, 0.004
 
 
 def examples(

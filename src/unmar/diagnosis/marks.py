@@ -38,6 +38,7 @@ class Marks:
     def __init__(self, image: Tensor, is_stated: bool = False) -> None:
         self._image, self._sure = image, _SURE_IF_STATED if is_stated else _SURE
         self._reduction = min(ceil(sqrt(prod(image.shape[-2:]) / _MOST_PIXELS)), *image.shape[-2:])
+        self._zoom = _ZOOM if self._reduction == 1 else 1
 
     @cached_property
     def log_odds(self) -> float:
@@ -61,7 +62,7 @@ class Marks:
         Marks that are too wide for the network show only in the smaller view. That says where
         they are, but not exactly what lies under them.
         """
-        log_odds, veil, error = _mapped(self._image, tone, _ZOOM if self._reduction == 1 else 1)
+        log_odds, veil, error = _mapped(self._image, tone, self._zoom)
         if self._reduction == 1:
             return log_odds, veil, error
         wide_odds, wide_veil, _ = _mapped(self._reduced(self._image), tone)
@@ -81,7 +82,7 @@ class Marks:
             starts = ([max(k * n // 4 - _WINDOW // 2, 0) for k in (1, 3)] for n in image.shape[2:])
             parts = [image[..., a : a + _WINDOW, b : b + _WINDOW] for a, b in product(*starts)]
             views = [self._reduced(image), *parts]
-        return [look(view.rot90(turns, (2, 3))) for view in views]
+        return [look(_turned(view, turns, self._zoom)) for view in views]
 
     def _reduced(self, image: Tensor) -> Tensor:
         return F.avg_pool2d(image, self._reduction, ceil_mode=True)
@@ -93,19 +94,21 @@ class Marks:
 
 
 def _mapped(image: Tensor, tone: float, zoom: float = 1) -> tuple[Tensor, Tensor, Tensor]:
-    """The network's errors depend on orientation, so its looks from four sides are averaged.
+    """The network's errors depend on orientation, so its looks from four sides are averaged."""
 
-    Two of them are at a copy that is `zoom` times larger.
-    """
+    def mapped(tile: Tensor, turns: int) -> Tensor:
+        maps = torch.cat(look(_turned(tile, turns, zoom), tone)[:3], 1)
+        return _resized(maps.rot90(-turns, (2, 3)), tile.shape[-2:])
 
-    def turned(tile: Tensor, turns: int) -> Tensor:
-        shape = tile.shape[-2:]
-        view = _resized(tile, [round(n * zoom) for n in shape] if turns % 2 else shape)
-        maps = torch.cat(look(view.rot90(turns, (2, 3)), tone)[:3], 1)
-        return _resized(maps.rot90(-turns, (2, 3)), shape)
-
-    maps = _TILING.apply(lambda x: torch.stack([turned(x, n) for n in range(4)]).mean(0), image)
+    maps = _TILING.apply(lambda x: torch.stack([mapped(x, n) for n in range(4)]).mean(0), image)
     return maps[:, :1], maps[:, 1:-1], maps[:, -1:].abs()
+
+
+def _turned(image: Tensor, turns: int, zoom: float) -> Tensor:
+    """After an odd number of quarter turns, it is also `zoom` times larger."""
+    if turns % 2:
+        image = _resized(image, [round(n * zoom) for n in image.shape[-2:]])
+    return image.rot90(turns, (2, 3))
 
 
 def _resized(x: Tensor, shape: Sequence[int]) -> Tensor:
