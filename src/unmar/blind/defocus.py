@@ -15,6 +15,11 @@ _ALIKE = 0.965
 _RADII = 2.4, 14
 
 
+def discs_near(radius: float, size: int) -> list[np.ndarray]:
+    """Discs from a little smaller than that to a little larger, in squares of that size."""
+    return [psf.disc(each, size) for each in radius * np.geomspace(0.75, 1.2, 13)]
+
+
 def rounded(kernel: np.ndarray) -> np.ndarray:
     """The disc that the kernel is very like, if there is one, or else the kernel.
 
@@ -25,7 +30,7 @@ def rounded(kernel: np.ndarray) -> np.ndarray:
     if not _RADII[0] < radius < _RADII[1]:
         return kernel
     size = max(*kernel.shape, ceil(2.4 * radius) + 4) | 1
-    discs = [psf.disc(each, size) for each in radius * np.geomspace(0.75, 1.2, 13)]
+    discs = discs_near(radius, size)
     smooth = F.avg_pool2d(squared([kernel, *discs], size), 3, 1, 1).flatten(1)
     likeness, nearest = torch.cosine_similarity(smooth[:1], smooth[1:]).max(0)
     return psf.trimmed(discs[int(nearest)]) if likeness > _ALIKE else kernel

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from unmar.blind.defocus import discs_near
 from unmar.blind.evidence import implausibility, softest_fit
 from unmar.blind.ink import kernel_from_ink, may_be_ink
 from unmar.blind.kernel_fit import neighbourhood
@@ -223,8 +224,7 @@ def _with_rivals(state: DeconvolutionState) -> DeconvolutionState:
     size, found = state.kernel.shape[-1], state.kernel[0, 0].cpu().numpy()
     kernels, (widest, narrowest) = [_DOT, found], psf.spread(found)
     if narrowest > 0.6 * widest > 0.5:
-        radii = (widest + narrowest) * np.geomspace(0.75, 1.2, 13)
-        kernels += [psf.disc(radius, size) for radius in radii]
+        kernels += discs_near(widest + narrowest, size)
     return _with_kernels(state, kernels)
 
 
